@@ -1,0 +1,198 @@
+// Package blobstore keeps blobs in a pluggable store. [Store] adds key checks,
+// retries and resumed downloads to a small [Driver]; each subpackage is a
+// driver that registers its URL scheme when imported.
+package blobstore
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"time"
+
+	"github.com/claimbus/claimbus/internal/pause"
+)
+
+// A call rides out a blip of a second or two. Longer outages are the caller's
+// to wait for.
+const (
+	maxTries     = 5
+	firstPause   = 100 * time.Millisecond
+	longestPause = time.Second
+)
+
+// Store is a blob store. It is safe for concurrent use.
+type Store struct {
+	driver Driver
+}
+
+// New wraps a driver. Closing the Store closes the driver.
+func New(driver Driver) *Store { return &Store{driver: driver} }
+
+// Driver returns the driver that the Store wraps.
+func (s *Store) Driver() Driver { return s.driver }
+
+// Close releases the store's connections.
+func (s *Store) Close() error { return s.driver.Close() }
+
+// Put durably stores r under key, whole or not at all. size is -1 if unknown.
+// If size is known and r is an io.ReaderAt, it is read from offset 0, and a
+// failed upload is tried again.
+func (s *Store) Put(ctx context.Context, key string, r io.Reader, size int64) error {
+	return s.call(ctx, "put", key, func() (again bool, err error) {
+		if at, ok := r.(io.ReaderAt); ok && size >= 0 {
+			return true, s.driver.Put(ctx, key, io.NewSectionReader(at, 0, size), size)
+		}
+		return false, s.driver.Put(ctx, key, r, size)
+	})
+}
+
+// PutBytes durably stores data under key.
+func (s *Store) PutBytes(ctx context.Context, key string, data []byte) error {
+	return s.Put(ctx, key, bytes.NewReader(data), int64(len(data)))
+}
+
+// Get opens a blob. A download that is cut resumes where it stopped.
+func (s *Store) Get(ctx context.Context, key string) (io.ReadCloser, error) {
+	d := &download{ctx: ctx, store: s, key: key}
+	if err := d.open(); err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+// Copy stores the blob at src under dst too, inside the store where it can.
+func (s *Store) Copy(ctx context.Context, dst, src string) error {
+	if err := errors.Join(CheckKey(dst), CheckKey(src)); err != nil {
+		return err
+	}
+	if copier, ok := s.driver.(Copier); ok {
+		err := s.call(ctx, "copy", src, func() (bool, error) { return true, copier.Copy(ctx, dst, src) })
+		if !errors.Is(err, errors.ErrUnsupported) {
+			return err
+		}
+	}
+	r, err := s.Get(ctx, src)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	return s.Put(ctx, dst, r, -1)
+}
+
+// List yields the blobs and folders directly inside dir ("" for the top), in
+// any order. It stops after an error.
+func (s *Store) List(ctx context.Context, dir string) iter.Seq2[Entry, error] {
+	return func(yield func(Entry, error) bool) {
+		if err := CheckKey(dir); dir != "" && err != nil {
+			yield(Entry{}, err)
+			return
+		}
+		err := retry(ctx, func() (again bool, err error) {
+			again = true // until something is yielded, which must not repeat
+			for entry, err := range s.driver.List(ctx, dir) {
+				if err != nil {
+					return again, err
+				}
+				again = false
+				// A name that no key can have is somebody else's file.
+				if CheckKey(entry.Key) == nil && !yield(entry, nil) {
+					break
+				}
+			}
+			return false, nil
+		})
+		if err != nil {
+			yield(Entry{}, fmt.Errorf("list %q in the store: %w", dir, err))
+		}
+	}
+}
+
+// Walk yields every blob below dir, at any depth. It stops after an error.
+func (s *Store) Walk(ctx context.Context, dir string) iter.Seq2[Entry, error] {
+	return func(yield func(Entry, error) bool) { s.walk(ctx, dir, yield) }
+}
+
+func (s *Store) walk(ctx context.Context, dir string, yield func(Entry, error) bool) bool {
+	for entry, err := range s.List(ctx, dir) {
+		if entry.IsDir {
+			if !s.walk(ctx, entry.Key, yield) {
+				return false
+			}
+		} else if !yield(entry, err) || err != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// Delete removes keys; a missing key is a success. It tries every key, and
+// reports the first that failed.
+func (s *Store) Delete(ctx context.Context, keys ...string) error {
+	for _, key := range keys {
+		if err := CheckKey(key); err != nil {
+			return err
+		}
+	}
+	if len(keys) == 0 {
+		return nil
+	}
+	left := keys
+	return retry(ctx, func() (again bool, first error) {
+		tried, errs := left, make([]error, len(left))
+		s.driver.Delete(ctx, tried, errs)
+		left = nil
+		for i, err := range errs {
+			if err == nil {
+				continue
+			}
+			if left = append(left, tried[i]); first == nil {
+				first = fmt.Errorf("delete %q in the store: %w", tried[i], err)
+			}
+		}
+		return true, first
+	})
+}
+
+// AbortUploads removes what killed writers left behind and have not touched
+// since idleSince. It returns their number; a dry run only counts.
+func (s *Store) AbortUploads(ctx context.Context, idleSince time.Time, dryRun bool) (int, error) {
+	if aborter, ok := s.driver.(UploadAborter); ok {
+		return aborter.AbortUploads(ctx, idleSince, dryRun)
+	}
+	return 0, nil
+}
+
+// Inspect reports the store's settings that would drop or leak data.
+func (s *Store) Inspect(ctx context.Context) ([]Finding, error) {
+	if inspector, ok := s.driver.(Inspector); ok {
+		return inspector.Inspect(ctx)
+	}
+	return nil, nil
+}
+
+func (s *Store) call(ctx context.Context, verb, key string, try func() (again bool, err error)) error {
+	if err := CheckKey(key); err != nil {
+		return err
+	}
+	if err := retry(ctx, try); err != nil {
+		return fmt.Errorf("%s %q in the store: %w", verb, key, err)
+	}
+	return nil
+}
+
+// retry repeats try while the store is unavailable and try allows it.
+func retry(ctx context.Context, try func() (again bool, err error)) error {
+	pauses := pause.Backoff(firstPause, longestPause)
+	for tries := 1; ; tries++ {
+		again, err := try()
+		if !again || tries == maxTries || !errors.Is(err, ErrUnavailable) {
+			return err
+		}
+		if ended := pause.For(ctx, pauses.NextBackOff()); ended != nil {
+			return fmt.Errorf("%w: %w", ended, err)
+		}
+	}
+}

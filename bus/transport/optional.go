@@ -1,0 +1,48 @@
+package transport
+
+import (
+	"context"
+
+	"github.com/claimbus/claimbus/blobstore"
+)
+
+// Pinger is a [Transport] that can check its broker without naming a queue.
+type Pinger interface {
+	// Ping returns nil if a send would be taken now.
+	Ping(ctx context.Context) error
+}
+
+// Inspector is a [Transport] that can find a queue's settings which would drop
+// messages.
+type Inspector interface {
+	Inspect(ctx context.Context, queue string) ([]blobstore.Finding, error)
+}
+
+// Remover is a [Transport] that can delete a queue, with its messages, its
+// subscriptions and whatever else was declared for it alone.
+type Remover interface {
+	Remove(ctx context.Context, queue string) error
+}
+
+// Planner is a [Transport] that can say, with no I/O, what it would create for
+// a queue.
+type Planner interface {
+	Topology(queue string, topics []string) ([]Resource, error)
+}
+
+// Resource is something to create on a broker.
+type Resource struct {
+	Kind     string            `json:"kind"` // such as "queue", "exchange" or "table"
+	Name     string            `json:"name"`
+	Settings map[string]string `json:"settings,omitempty"`
+}
+
+// Resolver reads another library's claim checks. A [Transport] may be one.
+type Resolver interface {
+	// Resolve returns the body that e stands for, or e.Body if e is not a claim
+	// check that it knows. It reads at most maxSize bytes, and never deletes.
+	// It sees only messages that claimbus did not encode. Errors that match
+	// blobstore.ErrNotFound, ErrUnavailable or ErrDenied are waited out; any
+	// other makes the message a dead letter.
+	Resolve(ctx context.Context, e *Envelope, maxSize int64) ([]byte, error)
+}

@@ -1,0 +1,79 @@
+// Package urls opens drivers by URL. Its errors never repeat a URL, which may
+// hold a password.
+package urls
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// Registry maps URL schemes to the functions that open them.
+type Registry[T any] struct {
+	// Packages names the package that registers each built-in scheme, for the
+	// error about a forgotten import.
+	Packages map[string]string
+
+	mu      sync.RWMutex
+	openers map[string]func(context.Context, *url.URL) (T, error)
+}
+
+// Register adds a scheme. Like sql.Register, it panics on a repeat.
+func (r *Registry[T]) Register(scheme string, open func(context.Context, *url.URL) (T, error)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.openers[scheme] != nil {
+		panic("claimbus: URL scheme registered twice: " + scheme)
+	}
+	if r.openers == nil {
+		r.openers = map[string]func(context.Context, *url.URL) (T, error){}
+	}
+	r.openers[scheme] = open
+}
+
+// Open hands u to the driver of its scheme.
+func (r *Registry[T]) Open(ctx context.Context, u *url.URL) (T, error) {
+	r.mu.RLock()
+	open, known := r.openers[u.Scheme], slices.Sorted(maps.Keys(r.openers))
+	r.mu.RUnlock()
+	if open != nil {
+		return open(ctx, u)
+	}
+	var none T
+	if pkg, ok := r.Packages[u.Scheme]; ok {
+		return none, fmt.Errorf(`the driver for %s:// is not linked in: add import _ "github.com/claimbus/claimbus/%s"`, u.Scheme, pkg)
+	}
+	return none, fmt.Errorf("unknown URL scheme %q (registered: %s)", u.Scheme, strings.Join(known, ", "))
+}
+
+// pathSchemes are followed by a file path, which is taken as typed: spaces,
+// drive letters, "%" and "#" need no escaping.
+var pathSchemes = []string{"file", "sqlite"}
+
+// Parse reads a driver URL. For file:// and sqlite://, Path is everything
+// between "://" and "?".
+func Parse(raw string) (*url.URL, error) {
+	scheme, rest, ok := strings.Cut(strings.TrimSpace(raw), "://")
+	if !ok {
+		return nil, errors.New(`the URL does not start with a scheme and "://"`)
+	}
+	if scheme = strings.ToLower(scheme); slices.Contains(pathSchemes, scheme) {
+		path, query, _ := strings.Cut(rest, "?")
+		if path == "" {
+			return nil, fmt.Errorf("%s:// needs a path", scheme)
+		}
+		return &url.URL{Scheme: scheme, Path: path, RawQuery: query}, nil
+	}
+	u, err := url.Parse(scheme + "://" + rest)
+	// An "@" after the host means that a password's "/" or "#" ended the host
+	// early. The parser's own error would quote part of that password.
+	if err != nil || u.Fragment != "" || (u.User == nil && strings.Contains(u.EscapedPath(), "@")) {
+		return nil, errors.New("the URL is malformed: check the host and port, and percent-encode any of / ? # % @ in a password")
+	}
+	return u, nil
+}
