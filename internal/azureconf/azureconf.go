@@ -1,0 +1,116 @@
+// Package azureconf is what the Azure drivers share: finding an account and
+// its credentials from a URL, and sorting the errors of Azure's HTTP services.
+package azureconf
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
+	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
+
+	"github.com/claimbus/claimbus/internal/urls"
+)
+
+// Service is one of Azure's services.
+type Service struct {
+	scheme   string // put before the host, where the SDK wants a URL
+	domain   string // completes a bare account name
+	variable string // holds the connection string, unless the URL names another
+}
+
+// The services that have drivers.
+var (
+	Blob       = Service{"https://", ".blob.core.windows.net", "AZURE_STORAGE_CONNECTION_STRING"}
+	Queue      = Service{"https://", ".queue.core.windows.net", "AZURE_STORAGE_CONNECTION_STRING"}
+	ServiceBus = Service{"", ".servicebus.windows.net", "AZURE_SERVICEBUS_CONNECTION_STRING"}
+)
+
+// Account is a storage account or a namespace, and the way to sign in to it.
+type Account struct {
+	connectionString string
+	endpoint         string // set instead for the default credential chain
+}
+
+// Account reads the parameters "connection_string" and "connection_env", and
+// reports p.Err, so a driver reads its own parameters first.
+//
+// name is an account's name or its full host name, and selects the default
+// credential chain. Without one, the connection string comes from the URL,
+// from the variable that the URL names, or from the service's usual variable.
+func (s Service) Account(name string, p *urls.Params) (Account, error) {
+	inURL, variable := p.String("connection_string", ""), p.String("connection_env", "")
+	if err := p.Err(); err != nil {
+		return Account{}, err
+	}
+	switch {
+	case name != "" && inURL+variable != "", inURL != "" && variable != "":
+		return Account{}, errors.New("give only one of an account name, connection_string and connection_env")
+	case name != "":
+		if !strings.ContainsAny(name, ".:") {
+			name += s.domain
+		}
+		return Account{endpoint: s.scheme + name}, nil
+	case inURL != "":
+		return Account{connectionString: inURL}, nil
+	case strings.ContainsAny(variable, "=;"):
+		return Account{}, errors.New("connection_env takes the name of an environment variable, not a connection string")
+	case variable == "":
+		variable = s.variable
+	}
+	connectionString := strings.TrimSpace(os.Getenv(variable))
+	if connectionString == "" {
+		return Account{}, fmt.Errorf("no Azure account: name one in the URL, or put a connection string in %s", variable)
+	}
+	return Account{connectionString: connectionString}, nil
+}
+
+// Connect makes an SDK client with whichever of its two constructors suits the
+// account. It does no I/O.
+func Connect[Client, Options any](
+	account Account,
+	fromConnectionString func(string, *Options) (*Client, error),
+	withCredential func(string, azcore.TokenCredential, *Options) (*Client, error),
+	options *Options,
+) (*Client, error) {
+	if account.connectionString != "" {
+		client, err := fromConnectionString(account.connectionString, options)
+		if err != nil {
+			// The SDKs' own errors may quote the string.
+			return nil, errors.New("the Azure connection string is malformed, or lacks an endpoint or a key (in a URL, percent-encode it)")
+		}
+		return client, nil
+	}
+	chain, err := azidentity.NewDefaultAzureCredential(nil)
+	if err != nil {
+		return nil, fmt.Errorf("find Azure credentials: %w", err)
+	}
+	return withCredential(account.endpoint, credential{chain}, options)
+}
+
+// NewHTTPClient returns a client that keeps enough connections for parallel
+// calls, and gives up on a server that does not answer. Its owner calls
+// CloseIdleConnections at the end.
+func NewHTTPClient() *http.Client {
+	return &http.Client{Transport: &http.Transport{
+		Proxy:                 http.ProxyFromEnvironment,
+		DialContext:           (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		TLSHandshakeTimeout:   10 * time.Second,
+		ResponseHeaderTimeout: time.Minute,
+		IdleConnTimeout:       90 * time.Second,
+		MaxIdleConnsPerHost:   128,
+		DisableCompression:    true, // stored bytes are read as they are
+	}}
+}
+
+// Options sends a client's calls through httpClient, with no retries: those are
+// the work of the store and the bus.
+func Options(httpClient policy.Transporter) azcore.ClientOptions {
+	return azcore.ClientOptions{Transport: httpClient, Retry: policy.RetryOptions{MaxRetries: -1}}
+}

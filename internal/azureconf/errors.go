@@ -1,0 +1,119 @@
+package azureconf
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
+	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
+
+	"github.com/claimbus/claimbus/internal/fault"
+)
+
+// Classify turns the error of an HTTP call into one line with no signature in
+// it, which matches fault.ErrDenied, ErrUnavailable or ErrTooLarge where one
+// applies. A context's error still matches. What a 404 or a 409 means is for
+// the driver to say, from [Code]. Classify(nil) is nil.
+func Classify(err error) error {
+	if err == nil || errors.As(err, new(*signInError)) {
+		return err
+	}
+	if response, ok := errors.AsType[*azcore.ResponseError](err); ok {
+		return classifyAnswer(answer{response})
+	}
+	// The URL's query may hold a shared access signature.
+	if withURL, ok := errors.AsType[*url.Error](err); ok {
+		err = withURL.Err
+	}
+	if errors.Is(err, context.Canceled) {
+		return err
+	}
+	return fmt.Errorf("%w: no answer from Azure: %w", fault.ErrUnavailable, err)
+}
+
+func classifyAnswer(a answer) error {
+	switch status := a.StatusCode; {
+	case status == http.StatusUnauthorized, a.ErrorCode == "AuthenticationFailed":
+		return fmt.Errorf("%w: the credentials are wrong or have expired: %w", fault.ErrDenied, a)
+	case status == http.StatusForbidden:
+		return fmt.Errorf("%w: the credentials are wrong or lack a permission: %w", fault.ErrDenied, a)
+	case status == http.StatusTooManyRequests, a.ErrorCode == "ServerBusy":
+		return fmt.Errorf("%w: throttled: %w", fault.ErrUnavailable, a)
+	case temporary(status):
+		return fmt.Errorf("%w: %w", fault.ErrUnavailable, a)
+	case status == http.StatusRequestEntityTooLarge:
+		return fmt.Errorf("%w: %w", fault.ErrTooLarge, a)
+	}
+	return a
+}
+
+func temporary(status int) bool {
+	return status == http.StatusRequestTimeout || status == http.StatusTooManyRequests ||
+		status >= http.StatusInternalServerError
+}
+
+// Code is the service's error code in err, such as "QueueNotFound", or "".
+func Code(err error) string {
+	if response, ok := errors.AsType[*azcore.ResponseError](err); ok {
+		return response.ErrorCode
+	}
+	return ""
+}
+
+// Status is the HTTP status in err, or 0 if no answer came.
+func Status(err error) int {
+	if response, ok := errors.AsType[*azcore.ResponseError](err); ok {
+		return response.StatusCode
+	}
+	return 0
+}
+
+// NotApplied reports whether a failed call, made without retries, certainly
+// changed nothing: it never left, or the service refused it.
+func NotApplied(err error) bool {
+	if status := Status(err); status != 0 {
+		return status < http.StatusInternalServerError && status != http.StatusRequestTimeout || Code(err) == "ServerBusy"
+	}
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && op.Op == "dial" || errors.As(err, new(*signInError))
+}
+
+// answer leaves out the response's body, which can repeat a signature.
+type answer struct{ *azcore.ResponseError }
+
+func (a answer) Error() string {
+	return strings.TrimSpace(fmt.Sprintf("Azure answered %d %s", a.StatusCode, a.ErrorCode))
+}
+
+func (a answer) Unwrap() error { return a.ResponseError }
+
+// credential sorts a chain's errors where they arise, since the SDK gives most
+// of them no type that could be told from a network error later.
+type credential struct{ chain azcore.TokenCredential }
+
+func (c credential) GetToken(ctx context.Context, options policy.TokenRequestOptions) (azcore.AccessToken, error) {
+	token, err := c.chain.GetToken(ctx, options)
+	if err == nil {
+		return token, nil
+	}
+	kind := fault.ErrDenied
+	failed, ok := errors.AsType[*azidentity.AuthenticationFailedError](err)
+	if ctx.Err() != nil || ok && (failed.RawResponse == nil || temporary(failed.RawResponse.StatusCode)) {
+		kind = fault.ErrUnavailable
+	}
+	return token, &signInError{kind: kind, cause: err}
+}
+
+type signInError struct{ kind, cause error }
+
+func (e *signInError) Error() string {
+	return fmt.Sprintf("%v: sign in to Azure: %v", e.kind, e.cause)
+}
+
+func (e *signInError) Unwrap() []error { return []error{e.kind, e.cause} }
