@@ -1,0 +1,186 @@
+package databus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"sync"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/codec"
+)
+
+// storedSource is a blob in the store.
+type storedSource struct {
+	store  *blobstore.Store
+	cipher codec.Cipher // nil for plaintext
+	claim  Claim
+	key    string
+	scope  *scope // of the message that brought it, or nil
+}
+
+func (s *storedSource) size() int64 { return s.claim.Size }
+
+func (s *storedSource) open(ctx context.Context) (io.ReadCloser, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	stored, err := s.store.Get(ctx, s.key)
+	if err != nil {
+		cancel()
+		return nil, s.noted(err)
+	}
+	r := &blobReader{source: s, cancel: cancel, stored: watchedReader{ReadCloser: stored}, hash: xxh3.New()}
+	r.decoded = &r.stored
+	if s.cipher != nil {
+		r.decoded, err = s.cipher.Decrypt(r.decoded, []byte(s.key))
+	}
+	if err == nil && s.claim.Encoding != "" {
+		r.decompressor, err = codec.CompressorNamed(s.claim.Encoding).NewReader(r.decoded)
+		r.decoded = r.decompressor
+	}
+	if err != nil {
+		_ = r.Close()
+		return nil, s.noted(r.blame(err))
+	}
+	s.scope.opened(r)
+	return r, nil
+}
+
+// noted tells the message's scope of a failure, and returns it.
+func (s *storedSource) noted(err error) error {
+	if err != nil {
+		s.scope.failed(s, err)
+	}
+	return err
+}
+
+// readAll fetches the blob. It tries a corrupt one twice, since the fault may
+// lie in the transfer.
+func (s *storedSource) readAll(ctx context.Context) ([]byte, error) {
+	data, err := s.readOnce(ctx)
+	if errors.Is(err, ErrCorrupt) {
+		return s.readOnce(ctx)
+	}
+	return data, err
+}
+
+func (s *storedSource) readOnce(ctx context.Context) ([]byte, error) {
+	r, err := s.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	data := make([]byte, s.claim.Size)
+	if _, err := io.ReadFull(r, data); err != nil {
+		return nil, err
+	}
+	_, err = io.Copy(io.Discard, r) // an empty blob is verified only now
+	return data, err
+}
+
+// blobReader decodes and verifies a blob.
+type blobReader struct {
+	source *storedSource
+	cancel context.CancelFunc
+
+	mu           sync.Mutex // a handler's end closes it from another goroutine
+	stored       watchedReader
+	decompressor io.ReadCloser
+	decoded      io.Reader
+	hash         *xxh3.Hasher
+	read         int64
+	err          error // final
+}
+
+func (r *blobReader) Read(p []byte) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.err != nil {
+		return 0, r.err
+	}
+	var n int
+	var err error
+	want := r.source.claim.Size
+	if left := want - r.read; left > 0 {
+		n, err = r.decoded.Read(p[:min(int64(len(p)), left)])
+		_, _ = r.hash.Write(p[:n])
+		r.read += int64(n)
+	}
+	ended := err == io.EOF //nolint:errorlint // only the bare value is a clean end
+	switch {
+	case err != nil && !ended:
+		err = r.blame(err)
+	case r.read == want:
+		// The last bytes are withheld unless all is well, so that a caller who
+		// reads exactly Size bytes sees the failure too.
+		err = r.verifyEnd()
+	case ended:
+		err = r.blame(fmt.Errorf("it ends after %d of %d bytes", r.read, want))
+	default:
+		return n, nil
+	}
+	if err != nil {
+		r.err = r.source.noted(err)
+		return 0, err
+	}
+	if r.err = io.EOF; n == 0 {
+		return 0, io.EOF
+	}
+	return n, nil
+}
+
+func (r *blobReader) verifyEnd() error {
+	extra, err := io.Copy(io.Discard, io.LimitReader(r.decoded, 1))
+	switch {
+	case err != nil:
+		return r.blame(err)
+	case extra > 0:
+		return r.blame(fmt.Errorf("it is longer than the %d bytes that were sent", r.read))
+	case hexDigest(r.hash.Sum128()) != r.source.claim.Digest:
+		return r.blame(errors.New("its digest is not that of what was sent"))
+	}
+	return nil
+}
+
+// blame tells a failure of the store from a fault in the data.
+func (r *blobReader) blame(err error) error {
+	if r.stored.err != nil {
+		return r.stored.err
+	}
+	if errors.Is(err, codec.ErrUnknownKey) || errors.Is(err, ErrNewerFormat) {
+		return fmt.Errorf("blob %q: %w", r.source.key, err)
+	}
+	return corrupt("blob %q: %s", r.source.key, err.Error()) // not wrapped: it may be an io.EOF
+}
+
+func (r *blobReader) Close() error {
+	r.cancel() // ends a Read that holds the lock
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if errors.Is(r.err, fs.ErrClosed) {
+		return nil
+	}
+	r.err = fs.ErrClosed
+	r.source.scope.closed(r)
+	if r.decompressor != nil {
+		_ = r.decompressor.Close()
+	}
+	return r.stored.Close()
+}
+
+// watchedReader remembers the store's own error, which decoders rewrap or hide.
+type watchedReader struct {
+	io.ReadCloser
+	err error
+}
+
+func (w *watchedReader) Read(p []byte) (int, error) {
+	n, err := w.ReadCloser.Read(p)
+	if err != nil && err != io.EOF { //nolint:errorlint // only the bare value is a clean end
+		w.err = err
+	}
+	return n, err
+}

@@ -1,0 +1,374 @@
+package databus
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/zeebo/xxh3"
+
+	"github.com/claimbus/claimbus/codec"
+)
+
+// Target is where a message is going, and what it must fit.
+type Target struct {
+	Destination Destination
+	// Limit is the largest Size that may be sent.
+	Limit int
+	// Size counts an envelope's bytes as the broker does, and never fewer than
+	// its body has. The default adds up the lengths of all its fields.
+	Size func(*Envelope) int
+	// Due is when the message is to be delivered; retention counts from then.
+	// The default is now.
+	Due time.Time
+	// Serializer replaces the DataBus's own for this message.
+	Serializer codec.Serializer
+	// DeriveID, if set, names a message that has no ID after its content's
+	// digest. If the message has streams, their digest is added to the name.
+	DeriveID func(digest string) uuid.UUID
+	// BeforeUpload, if set, runs once, before the message's first blob is put.
+	BeforeUpload func(ctx context.Context, folder Folder) error
+}
+
+// Report says what fitting did.
+type Report struct {
+	Size       int64   // of the message before fitting, with its streams
+	Compressed bool    // the body was compressed to stay inline
+	Moved      []Claim // what went to the store
+}
+
+// Fit sets e's body, content type and format header so that e carries v and
+// fits the target. It gives e an ID if it has none. It takes the first step
+// that fits: the plain body; the body compressed; the largest properties moved
+// to the store; the whole body moved. v is only read, and not after Fit returns.
+func (d *DataBus) Fit(ctx context.Context, e *Envelope, v any, target Target) (Report, error) {
+	f, err := d.newFitter(e, target)
+	if err != nil {
+		return Report{}, err
+	}
+	doc, err := f.serialize(ctx, v, int64(target.Limit))
+	defer closeHeads(doc.pieces)
+	if err != nil {
+		return Report{}, err
+	}
+	if err := f.fit(ctx, doc); err != nil {
+		return Report{}, err
+	}
+	f.report.Size = f.format.size
+	for _, c := range f.report.Moved {
+		if c.Kind == KindStream {
+			f.report.Size += c.Size
+		}
+	}
+	return f.report, nil
+}
+
+// Plain gives e the plain body of v, whatever its size, and no format header.
+// It is for readers that know nothing of claimbus.
+func (d *DataBus) Plain(ctx context.Context, e *Envelope, v any, target Target) error {
+	if d.config.Cipher != nil {
+		return errors.New("other software cannot read an encrypted message; use a bus with no Cipher for it")
+	}
+	f, err := d.newFitter(e, target)
+	if err != nil {
+		return err
+	}
+	doc, err := f.serialize(ctx, v, d.config.MaxMemory)
+	defer closeHeads(doc.pieces)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(doc.pieces, (*piece).streamed) {
+		return d.checkMemory(d.config.MaxMemory + 1)
+	}
+	doc, err = doc.joined()
+	e.Body = bytes.Clone(doc.body)
+	return err
+}
+
+// Shrink makes a fitted envelope fit a lower limit, or more headers, by moving
+// its body to the store as it is. It does nothing to one that fits. An envelope
+// that has blobs keeps its folder.
+func (d *DataBus) Shrink(ctx context.Context, e *Envelope, target Target) error {
+	f, err := d.newFitter(e, target)
+	if err != nil || f.fits() {
+		return err
+	}
+	if f.format, err = e.format(); err != nil {
+		return err
+	}
+	if f.format.digest != "" && f.format.digest != Digest(e.Body) {
+		return corrupt("the body's digest is not that of what was sent")
+	}
+	if len(f.format.layers) == maxLayers || slices.Index(f.format.layers, layerStored) >= 0 {
+		return f.headersTooLarge()
+	}
+	f.format.size = max(f.format.size, int64(len(e.Body)))
+	return f.storeBody(ctx, e.Body, f.format)
+}
+
+// fitter fits one message.
+type fitter struct {
+	bus      *DataBus
+	envelope *Envelope
+	target   Target
+	format   format
+	report   Report
+	borrowed bool // the serialized body is the caller's memory
+	derived  bool // the ID comes from the content
+	prepared bool // BeforeUpload has run
+}
+
+func (d *DataBus) newFitter(e *Envelope, target Target) (*fitter, error) {
+	if target.Destination == "" || target.Limit <= 0 {
+		return nil, errors.New("the Target needs a Destination and a positive Limit")
+	}
+	if target.Size == nil {
+		target.Size = fieldLengths
+	}
+	if target.Serializer == nil {
+		target.Serializer = d.config.Serializer
+	}
+	return &fitter{bus: d, envelope: e, target: target}, nil
+}
+
+func fieldLengths(e *Envelope) int {
+	size := len(e.ID) + len(e.Type) + len(e.ContentType) + len(e.Body)
+	for name, value := range e.Headers {
+		size += len(name) + len(value)
+	}
+	return size
+}
+
+func (f *fitter) fits() bool { return f.target.Size(f.envelope) <= f.target.Limit }
+
+// serialize encodes v, with Blobs of up to inline bytes in all read into
+// memory, and names the message.
+func (f *fitter) serialize(ctx context.Context, v any, inline int64) (doc document, err error) {
+	f.envelope.ContentType = f.target.Serializer.ContentType()
+	if f.borrowed = f.target.Serializer != codec.JSON; f.borrowed {
+		doc.body, err = f.target.Serializer.Marshal(v)
+	} else {
+		doc, err = lift(v)
+	}
+	if err != nil {
+		return doc, fmt.Errorf("encoding the message: %w", err)
+	}
+	if err := loadSmallBlobs(ctx, doc.pieces, inline); err != nil {
+		return doc, err
+	}
+	f.format.size = doc.memory()
+	if err := f.bus.checkMemory(f.format.size); err != nil {
+		return doc, err
+	}
+	if f.envelope.ID != "" {
+		return doc, nil
+	}
+	if f.derived = f.target.DeriveID != nil; f.derived {
+		f.envelope.ID = f.target.DeriveID(doc.digest()).String()
+	} else {
+		f.envelope.ID = NewID()
+	}
+	return doc, nil
+}
+
+// NewID returns a version 7 UUID.
+func NewID() string { return uuid.Must(uuid.NewV7()).String() }
+
+// digest covers all of the document that is in memory.
+func (d document) digest() string {
+	hash := xxh3.New()
+	_, _ = hash.Write(d.body)
+	for _, p := range d.pieces {
+		_, _ = fmt.Fprintf(hash, "\x00%d %d\x00", p.at, len(p.data))
+		_, _ = hash.Write(p.data)
+	}
+	return hexDigest(hash.Sum128())
+}
+
+func (f *fitter) fit(ctx context.Context, doc document) error {
+	var streams, inMemory []*piece
+	for _, p := range doc.pieces {
+		if p.streamed() {
+			streams = append(streams, p)
+		} else {
+			inMemory = append(inMemory, p)
+		}
+	}
+	if len(streams) == 0 && doc.leastJSONSize() <= int64(f.target.Limit) {
+		if done, err := f.tryPlain(doc); done || err != nil {
+			return err
+		}
+	}
+
+	var moving []*piece
+	if !f.mayFitInline(doc) {
+		moving = f.largest(inMemory, doc.memory())
+	}
+	if err := f.move(ctx, append(moving, streams...)); err != nil {
+		return err
+	}
+	if f.derived && len(streams) > 0 {
+		var digests []byte
+		for _, p := range streams {
+			digests = append(digests, p.Digest...)
+		}
+		f.envelope.ID += "~" + Digest(digests)
+	}
+
+	body, layered, err := f.assemble(doc)
+	if err != nil {
+		return err
+	}
+	if done, err := f.tryInline(body, layered); done || err != nil {
+		return err
+	}
+	if moving == nil { // compression promised more than it gave
+		if moving = f.largest(inMemory, doc.memory()); moving != nil {
+			if err := f.move(ctx, moving); err != nil {
+				return err
+			}
+			if body, layered, err = f.assemble(doc); err != nil {
+				return err
+			}
+			if done, err := f.tryInline(body, layered); done || err != nil {
+				return err
+			}
+		}
+	}
+	return f.storeWhole(ctx, body, layered)
+}
+
+// assemble returns the body, with claims and attachments if it has pieces.
+func (f *fitter) assemble(doc document) ([]byte, format, error) {
+	if len(doc.pieces) == 0 {
+		return doc.body, f.format, nil
+	}
+	claims := make([]Claim, len(doc.pieces))
+	var attached [][]byte
+	for i, p := range doc.pieces {
+		if claims[i] = p.Claim; !p.stored() {
+			claims[i].Size = int64(len(p.data))
+			attached = append(attached, p.data)
+		}
+	}
+	body, err := encodeClaims(claims, doc.body, attached)
+	if err == nil {
+		err = f.bus.checkMemory(int64(len(body)) / 2) // as the receiver will
+	}
+	return body, f.format.with(layerClaims), err
+}
+
+const (
+	// maxMoved is how many properties are worth an upload each. If that many
+	// are not enough, one upload of the whole body is cheaper.
+	maxMoved = 16
+	// alwaysMoved is the size from which a property is worth its own upload.
+	alwaysMoved = 1 << 20
+)
+
+// largest picks the pieces whose removal lets the rest fit.
+func (f *fitter) largest(pieces []*piece, size int64) []*piece {
+	slices.SortStableFunc(pieces, func(a, b *piece) int { return cmp.Compare(len(b.data), len(a.data)) })
+	room := int64(f.target.Limit) * 2 / 3 // leaves space for headers, claims and base64
+	for i, p := range pieces[:min(len(pieces), maxMoved)] {
+		if size -= int64(len(p.data)); size <= room {
+			return pieces[: i+1 : i+1]
+		}
+	}
+	// The rest may still fit once compressed; if not, it moves as one blob.
+	var worthwhile []*piece
+	for _, p := range pieces {
+		if len(p.data) >= alwaysMoved || len(pieces) <= maxMoved && len(p.data) > f.target.Limit {
+			worthwhile = append(worthwhile, p)
+		}
+	}
+	return worthwhile
+}
+
+func (f *fitter) move(ctx context.Context, pieces []*piece) error {
+	if len(pieces) == 0 {
+		return nil
+	}
+	u, err := f.uploader(ctx, f.bus.config.Cipher)
+	if err != nil {
+		return err
+	}
+	if err := eachPiece(ctx, pieces, u.upload); err != nil {
+		return err
+	}
+	for _, p := range pieces {
+		f.report.Moved = append(f.report.Moved, p.Claim)
+	}
+	return nil
+}
+
+func (f *fitter) uploader(ctx context.Context, cipher codec.Cipher) (uploader, error) {
+	config := &f.bus.config
+	if f.format.folder.IsZero() {
+		if _, ok := ParseDestination(string(f.target.Destination)); !ok {
+			return uploader{}, errors.New("the Destination must come from databus.Queue or databus.Topic")
+		}
+		due := time.Now()
+		if f.target.Due.After(due) {
+			due = f.target.Due
+		}
+		f.format.folder = NewFolder(f.target.Destination, due, config.Retention)
+	}
+	if !f.prepared && f.target.BeforeUpload != nil {
+		if err := f.target.BeforeUpload(ctx, f.format.folder); err != nil {
+			return uploader{}, err
+		}
+	}
+	f.prepared = true
+	return uploader{
+		store: config.Store, compressor: cmp.Or(config.Compressor, codec.Snappy), cipher: cipher,
+		folder: f.format.folder, id: f.envelope.ID,
+	}, nil
+}
+
+// storeWhole moves the whole body to the store.
+func (f *fitter) storeWhole(ctx context.Context, body []byte, layered format) error {
+	if f.bus.config.Cipher != nil { // ciphertext would not compress on its way
+		c := cmp.Or(f.bus.config.Compressor, codec.Snappy)
+		if sampleRatio(c, bytes.NewReader(body), int64(len(body))) < worthwhileRatio {
+			body, layered = c.Compress(nil, body), layered.with(compressionLayer(c, len(body)))
+		}
+		var err error
+		if body, layered, err = f.sealed(body, layered); err != nil {
+			return err
+		}
+	}
+	return f.storeBody(ctx, body, layered)
+}
+
+func (f *fitter) storeBody(ctx context.Context, body []byte, layered format) error {
+	u, err := f.uploader(ctx, nil)
+	if err != nil {
+		return err
+	}
+	claim := Claim{Kind: KindBody}
+	if err := u.putBytes(ctx, &claim, body); err != nil {
+		return err
+	}
+	if body, err = encodeClaims([]Claim{claim}, []byte("null"), nil); err != nil {
+		return err
+	}
+	layered.folder = f.format.folder
+	f.envelope.setBody(body, layered.with(layerStored))
+	f.report.Moved = append(f.report.Moved, claim)
+	if !f.fits() {
+		return f.headersTooLarge()
+	}
+	return nil
+}
+
+func (f *fitter) headersTooLarge() error {
+	return fmt.Errorf("%w: with its whole body in the store, the message takes %d bytes and the limit is %d; its headers must be smaller",
+		ErrTooLarge, f.target.Size(f.envelope), f.target.Limit)
+}

@@ -1,0 +1,108 @@
+package databus
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+)
+
+const (
+	// tinyBlob always rides in the message, as its claim would be no smaller.
+	tinyBlob = 512
+	// leastHead is enough of a stream to judge whether it compresses.
+	leastHead = 64 << 10
+)
+
+// head is the start of a stream that can be read only once, and the rest of it.
+type head struct {
+	start []byte
+	rest  io.ReadCloser
+}
+
+// loadSmallBlobs reads into memory the Blobs that can ride in a message of the
+// given limit. The others stay streams.
+func loadSmallBlobs(ctx context.Context, pieces []*piece, limit int64) error {
+	room, streams := limit, 0
+	for _, p := range pieces {
+		if !p.streamed() {
+			continue
+		}
+		if err := p.loadIfAtMost(ctx, max(room, tinyBlob)); err != nil {
+			return fmt.Errorf("property %q: %w", p.Path, err)
+		}
+		room -= int64(len(p.data))
+		if p.streamed() {
+			streams++
+		}
+		if streams > MaxClaims {
+			return fmt.Errorf("%w: a message can have %d Blobs at most", ErrTooLarge, MaxClaims)
+		}
+	}
+	return nil
+}
+
+func (p *piece) loadIfAtMost(ctx context.Context, most int64) error {
+	source := p.blob.current()
+	size := source.size()
+	if size > most {
+		return nil
+	}
+	if inMemory, ok := source.(*bytesSource); ok {
+		p.data, p.blob = inMemory.data, Blob{}
+		return nil
+	}
+	r, err := source.open(ctx)
+	if err != nil {
+		return err
+	}
+	// One byte more than fits shows that there is more. A stated size is only a
+	// hint: files in /proc say zero.
+	var start bytes.Buffer
+	start.Grow(int(size) + 1 + bytes.MinRead)
+	err = await(ctx, func() error {
+		_, err := start.ReadFrom(io.LimitReader(r, most+1))
+		return err
+	})
+	if err == nil && int64(start.Len()) > most {
+		p.head = &head{start: start.Bytes(), rest: r}
+		return nil
+	}
+	_ = r.Close()
+	if err != nil {
+		return fmt.Errorf("reading its source: %w", err)
+	}
+	p.data = start.Bytes()
+	p.becomes(FromBytes(p.data))
+	p.blob = Blob{}
+	return nil
+}
+
+// becomes lets a Blob that could be read only once be sent again.
+func (p *piece) becomes(read Blob) {
+	if once, ok := p.blob.source.(*readerSource); ok {
+		once.read.CompareAndSwap(nil, &read)
+	}
+}
+
+// extend reads on until the start is long enough to sample.
+func (h *head) extend(ctx context.Context) error {
+	start := bytes.NewBuffer(h.start)
+	err := await(ctx, func() error {
+		_, err := start.ReadFrom(io.LimitReader(h.rest, int64(leastHead-start.Len())))
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("reading its source: %w", err)
+	}
+	h.start = start.Bytes()
+	return nil
+}
+
+func closeHeads(pieces []*piece) {
+	for _, p := range pieces {
+		if p.head != nil {
+			_ = p.head.rest.Close()
+		}
+	}
+}

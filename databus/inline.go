@@ -1,0 +1,93 @@
+package databus
+
+import (
+	"bytes"
+	"cmp"
+
+	"github.com/claimbus/claimbus/codec"
+)
+
+// A sample's small windows hide repeats that the whole has, so the whole
+// compresses to about this share of what a sample suggests, or more.
+const bestOverSample = 0.6
+
+// tryPlain tries the message's ordinary serialized form.
+func (f *fitter) tryPlain(doc document) (bool, error) {
+	doc, err := doc.joined()
+	if err != nil {
+		return false, err
+	}
+	return f.try(doc.body, f.format, f.borrowed)
+}
+
+// tryInline tries body as it is, then compressed.
+func (f *fitter) tryInline(body []byte, layered format) (bool, error) {
+	if len(layered.layers) > 0 { // with none, it was tried as the plain body
+		if done, err := f.try(body, layered, false); done || err != nil {
+			return done, err
+		}
+	}
+	if f.leastCompressed(body) > float64(f.target.Limit) {
+		return false, nil
+	}
+	c := f.inlineCompressor()
+	scratch := borrowBuffer(min(len(body), f.target.Limit))
+	defer returnBuffer(scratch)
+	done, err := f.try(c.Compress(scratch.AvailableBuffer(), body), layered.with(compressionLayer(c, len(body))), true)
+	f.report.Compressed = done
+	return done, err
+}
+
+// try makes body the envelope's if it fits. A borrowed body is copied then.
+func (f *fitter) try(body []byte, layered format, borrowed bool) (bool, error) {
+	if len(body) > f.target.Limit {
+		return false, nil
+	}
+	if f.bus.config.Cipher != nil {
+		var err error
+		if body, layered, err = f.sealed(body, layered); err != nil {
+			return false, err
+		}
+	} else if borrowed {
+		body = bytes.Clone(body)
+	}
+	f.envelope.setBody(body, layered)
+	return f.fits(), nil
+}
+
+func (f *fitter) sealed(body []byte, layered format) ([]byte, format, error) {
+	body, err := seal(f.bus.config.Cipher, f.envelope, body, layered.layers)
+	return body, layered.with(layerSealed), err
+}
+
+func (f *fitter) inlineCompressor() *codec.Compressor {
+	return cmp.Or(f.bus.config.Compressor, codec.Zstd)
+}
+
+// mayFitInline reports whether compression has a chance to make all of the
+// document that is in memory fit.
+func (f *fitter) mayFitInline(doc document) bool {
+	limit := float64(f.target.Limit)
+	if float64(doc.memory()) <= limit {
+		return true
+	}
+	size := f.leastCompressed(doc.body)
+	for _, p := range doc.pieces {
+		if size += f.leastCompressed(p.data); size > limit {
+			break
+		}
+	}
+	return size <= limit
+}
+
+// leastCompressed is a hopeful estimate of data's compressed size.
+func (f *fitter) leastCompressed(data []byte) float64 {
+	if len(data) < minPiece {
+		return 0
+	}
+	ratio := sampleRatio(f.inlineCompressor(), bytes.NewReader(data), int64(len(data)))
+	if ratio < worthwhileRatio {
+		ratio *= bestOverSample
+	}
+	return ratio * float64(len(data))
+}

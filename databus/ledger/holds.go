@@ -1,0 +1,95 @@
+package ledger
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/internal/pause"
+)
+
+const (
+	holdRoot = "holds"
+	// HoldEvery is how often a hold is renewed while a message is in hand.
+	HoldEvery = 10 * time.Minute
+	holdRetry = 30 * time.Second
+)
+
+// hold says that a message of a folder was alive in an hour.
+type hold struct {
+	folder databus.Folder
+	hour   databus.Hour
+}
+
+func holdDir(folder databus.Folder) string { return holdRoot + "/" + folder.String() }
+
+func (h hold) key() string { return holdDir(h.folder) + "/" + h.hour.String() }
+
+// Hold records that a message of the folder is alive at a time. It costs a
+// store call only once per hour, and none within the folder's own hour or for a
+// message with no blobs.
+func (l *Ledger) Hold(ctx context.Context, folder databus.Folder, at time.Time) error {
+	h := hold{folder, databus.HourOf(at)}
+	if folder.IsZero() || h.hour <= folder.Hour {
+		return nil
+	}
+	l.mu.Lock()
+	written := l.held[h]
+	l.mu.Unlock()
+	if written {
+		return nil
+	}
+	if err := l.store.PutBytes(ctx, h.key(), nil); err != nil {
+		return err
+	}
+	now := databus.HourOf(time.Now())
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	maps.DeleteFunc(l.held, func(old hold, _ bool) bool { return old.hour < now })
+	l.held[h] = true
+	return nil
+}
+
+type keeper struct {
+	users int
+	stop  context.CancelFunc
+}
+
+// Keep holds the folder now and every [HoldEvery], in the background, until
+// release is called, once.
+func (l *Ledger) Keep(folder databus.Folder) (release func()) {
+	if folder.IsZero() {
+		return func() {}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	k := l.kept[folder]
+	if k == nil {
+		ctx, stop := context.WithCancel(context.Background())
+		k = &keeper{stop: stop}
+		l.kept[folder] = k
+		go l.keep(ctx, folder)
+	}
+	k.users++
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if k.users--; k.users == 0 {
+			k.stop()
+			delete(l.kept, folder)
+		}
+	}
+}
+
+func (l *Ledger) keep(ctx context.Context, folder databus.Folder) {
+	for {
+		wait := HoldEvery
+		if l.Hold(ctx, folder, time.Now()) != nil {
+			wait = holdRetry
+		}
+		if pause.For(ctx, wait) != nil {
+			return
+		}
+	}
+}

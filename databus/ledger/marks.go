@@ -1,0 +1,93 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"path"
+	"time"
+
+	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/databus"
+)
+
+const markRoot = "marks"
+
+// Holder is what reads a destination, as it stands in keys: an endpoint, which
+// is its queue's destination, or an outbox.
+type Holder string
+
+// Outbox returns the holder for an outbox.
+func Outbox(name string) Holder { return Holder("outbox." + databus.Escape(name)) }
+
+// Mark says that a holder had caught up with a destination at a time. The zero
+// time holds everything.
+type Mark struct {
+	Destination databus.Destination `json:"destination"`
+	Holder      Holder              `json:"holder"`
+	CaughtUp    time.Time           `json:"caughtUp"`
+}
+
+type markRecord struct {
+	CaughtUp time.Time `json:"caughtUp"`
+}
+
+func markKey(to databus.Destination, holder Holder) string {
+	return markRoot + "/" + string(to) + "/" + string(holder)
+}
+
+// SetMark writes a mark.
+func (l *Ledger) SetMark(ctx context.Context, m Mark) error {
+	return l.write(ctx, markKey(m.Destination, m.Holder), nil, markRecord{m.CaughtUp.UTC()})
+}
+
+// EnsureMark creates a missing mark as zero. It looks once an hour at most.
+// Losing a race with SetMark only holds blobs for longer.
+func (l *Ledger) EnsureMark(ctx context.Context, to databus.Destination, holder Holder) error {
+	key := markKey(to, holder)
+	l.mu.Lock()
+	seen := l.ensured[key]
+	l.mu.Unlock()
+	if time.Since(seen) < time.Hour {
+		return nil
+	}
+	existing, err := l.store.Get(ctx, key)
+	if errors.Is(err, blobstore.ErrNotFound) {
+		err = l.SetMark(ctx, Mark{Destination: to, Holder: holder})
+	} else if err == nil {
+		_ = existing.Close()
+	}
+	if err == nil {
+		l.mu.Lock()
+		l.ensured[key] = time.Now()
+		l.mu.Unlock()
+	}
+	return err
+}
+
+// Marks reads the marks of a destination, or of all if to is empty.
+func (l *Ledger) Marks(ctx context.Context, to databus.Destination) ([]Mark, error) {
+	var marks []Mark
+	for entry, err := range l.store.Walk(ctx, path.Join(markRoot, string(to))) {
+		if err != nil {
+			return nil, err
+		}
+		dir, holder := path.Split(entry.Key)
+		destination, ok := databus.ParseDestination(path.Base(dir))
+		if !ok || markKey(destination, Holder(holder)) != entry.Key {
+			continue
+		}
+		var record markRecord
+		if err := l.read(ctx, entry.Key, &record); errors.Is(err, blobstore.ErrNotFound) {
+			continue // forgotten meanwhile
+		} else if err != nil {
+			return nil, err
+		}
+		marks = append(marks, Mark{Destination: destination, Holder: Holder(holder), CaughtUp: record.CaughtUp})
+	}
+	return marks, nil
+}
+
+// ForgetMark deletes a mark, so that it holds no blob any more.
+func (l *Ledger) ForgetMark(ctx context.Context, to databus.Destination, holder Holder) error {
+	return l.store.Delete(ctx, markKey(to, holder))
+}

@@ -1,0 +1,68 @@
+package databus
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+)
+
+// scope follows the streams of one received message. Its methods do nothing on
+// a nil scope.
+type scope struct {
+	mu       sync.Mutex
+	open     map[*blobReader]bool
+	failure  error
+	failedOn *storedSource
+}
+
+func (s *scope) locked(f func()) {
+	if s != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		f()
+	}
+}
+
+func (s *scope) opened(r *blobReader) {
+	s.locked(func() {
+		if s.open == nil {
+			s.open = map[*blobReader]bool{}
+		}
+		s.open[r] = true
+	})
+}
+
+func (s *scope) closed(r *blobReader) { s.locked(func() { delete(s.open, r) }) }
+
+func (s *scope) failed(source *storedSource, err error) {
+	s.locked(func() { s.failure, s.failedOn = err, source })
+}
+
+// Close closes the readers that were opened on the message's Blobs.
+func (m *Message) Close() {
+	var open map[*blobReader]bool
+	m.scope.locked(func() { open, m.scope.open = m.scope.open, nil })
+	for r := range open {
+		_ = r.Close()
+	}
+}
+
+// StreamError returns the last failure in reading one of the message's Blobs,
+// or nil. A Blob that seemed corrupt is read once more, and counts only if it
+// still is. This tells a fault of the data or the store from one of the
+// handler, even if the handler does not wrap its errors.
+func (m *Message) StreamError(ctx context.Context) (err error) {
+	var source *storedSource
+	m.scope.locked(func() { err, source = m.scope.failure, m.scope.failedOn })
+	if !errors.Is(err, ErrCorrupt) {
+		return err
+	}
+	r, err := source.open(ctx)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	_, err = copyStream(ctx, io.Discard, r)
+	return err
+}

@@ -1,0 +1,225 @@
+package databus
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/codec"
+)
+
+// uploader writes one message's blobs.
+type uploader struct {
+	store      *blobstore.Store
+	compressor *codec.Compressor
+	cipher     codec.Cipher // nil for plaintext
+	folder     Folder
+	id         string
+}
+
+// upload stores a piece, and completes its claim.
+func (u uploader) upload(ctx context.Context, p *piece) error {
+	if !p.streamed() {
+		return u.putBytes(ctx, &p.Claim, p.data)
+	}
+	var err error
+	if p.head != nil {
+		err = u.putHead(ctx, &p.Claim, p.head)
+	} else {
+		switch source := p.blob.current().(type) {
+		case *bytesSource:
+			err = u.putBytes(ctx, &p.Claim, source.data)
+		case fileSource:
+			err = u.putFile(ctx, &p.Claim, string(source))
+		case *storedSource:
+			err = u.putCopy(ctx, &p.Claim, source)
+		}
+	}
+	if err == nil {
+		p.becomes(Blob{&storedSource{store: u.store, cipher: u.cipher, claim: p.Claim, key: u.key(&p.Claim)}})
+	}
+	return err
+}
+
+func (u uploader) key(c *Claim) string { return c.key(u.folder, u.id) }
+
+// name picks the blob's part and compression. A known digest makes a repeated
+// put idempotent, but with encryption on it would give the content away.
+func (u uploader) name(c *Claim, sample io.ReaderAt, size int64) {
+	if c.Part = c.Digest; c.Digest == "" || u.cipher != nil {
+		var random [digestLength / 2]byte
+		rand.Read(random[:])
+		c.Part = hex.EncodeToString(random[:])
+	}
+	if sample != nil && sampleRatio(u.compressor, sample, size) < worthwhileRatio {
+		c.Encoding = u.compressor.Name()
+	}
+}
+
+func (u uploader) verbatim(c *Claim) bool { return c.Encoding == "" && u.cipher == nil }
+
+func (u uploader) putBytes(ctx context.Context, c *Claim, data []byte) error {
+	c.Size, c.Digest = int64(len(data)), Digest(data)
+	u.name(c, bytes.NewReader(data), c.Size)
+	if u.verbatim(c) {
+		return u.store.PutBytes(ctx, u.key(c), data)
+	}
+	if len(data) > maxPooled {
+		return u.putSeekable(ctx, c, bytes.NewReader(data))
+	}
+	encoded := borrowBuffer(len(data))
+	defer returnBuffer(encoded)
+	err := u.encode(*c, encoded, func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return u.store.PutBytes(ctx, u.key(c), encoded.Bytes())
+}
+
+func (u uploader) putFile(ctx context.Context, c *Claim, path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	before, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	c.Size = before.Size()
+	u.name(c, f, c.Size)
+	if u.verbatim(c) {
+		err = u.putVerbatimFile(ctx, c, f)
+	} else {
+		err = u.putSeekable(ctx, c, f)
+	}
+	after, statErr := f.Stat()
+	if statErr == nil && (after.Size() != before.Size() || !after.ModTime().Equal(before.ModTime())) {
+		return fmt.Errorf("%q changed while it was being sent", path)
+	}
+	return errors.Join(err, statErr)
+}
+
+// putVerbatimFile hands the file to the driver, which may upload its parts in
+// parallel with no buffers, and hashes it meanwhile.
+func (u uploader) putVerbatimFile(ctx context.Context, c *Claim, f *os.File) error {
+	key, size := u.key(c), c.Size
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return u.store.Put(ctx, key, f, size) })
+	group.Go(func() error {
+		hash := xxh3.New()
+		_, err := copyStream(ctx, hash, io.NewSectionReader(f, 0, size))
+		c.Digest = hexDigest(hash.Sum128())
+		return err
+	})
+	return group.Wait()
+}
+
+// putSeekable encodes while it uploads. The Store cannot rewind that, so the
+// retry is here.
+func (u uploader) putSeekable(ctx context.Context, c *Claim, data io.ReaderAt) (err error) {
+	const tries = 3
+	for range tries {
+		err = u.putStream(ctx, c, io.NewSectionReader(data, 0, c.Size), true)
+		if !errors.Is(err, blobstore.ErrUnavailable) || ctx.Err() != nil {
+			break
+		}
+	}
+	return err
+}
+
+func (u uploader) putHead(ctx context.Context, c *Claim, h *head) error {
+	if err := h.extend(ctx); err != nil {
+		return err
+	}
+	u.name(c, bytes.NewReader(h.start), int64(len(h.start)))
+	return u.putStream(ctx, c, io.MultiReader(bytes.NewReader(h.start), h.rest), false)
+}
+
+// putCopy gives a received blob a lifetime of its own.
+func (u uploader) putCopy(ctx context.Context, c *Claim, from *storedSource) error {
+	c.Size, c.Digest, c.Encoding = from.claim.Size, from.claim.Digest, from.claim.Encoding
+	u.name(c, nil, 0)
+	if from.store == u.store && from.cipher == nil && u.cipher == nil {
+		if u.key(c) == from.key {
+			return nil
+		}
+		return from.noted(u.store.Copy(ctx, u.key(c), from.key))
+	}
+	r, err := from.open(ctx)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	return u.putStream(ctx, c, r, true)
+}
+
+// putStream reads, encodes and uploads at the same time, and sets the claim's
+// size and digest. It waits for the last read of r only if that cannot hang.
+func (u uploader) putStream(ctx context.Context, c *Claim, r io.Reader, prompt bool) error {
+	claim := *c
+	pr, pw := io.Pipe()
+	defer context.AfterFunc(ctx, func() { pw.CloseWithError(ctx.Err()) })()
+	failed := make(chan error, 1) // has the source's error before the driver sees it
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		hash := xxh3.New()
+		err := u.encode(claim, pw, func(w io.Writer) (err error) {
+			claim.Size, err = copyStream(ctx, w, io.TeeReader(r, hash))
+			return err
+		})
+		if claim.Digest = hexDigest(hash.Sum128()); err != nil {
+			err = fmt.Errorf("reading its source: %w", err)
+			failed <- err
+		}
+		pw.CloseWithError(err)
+	}()
+
+	err := u.store.Put(ctx, u.key(c), pr, -1)
+	select {
+	case err = <-failed:
+	default:
+	}
+	_ = pr.Close()
+	if err == nil || prompt {
+		<-done
+	}
+	if err == nil {
+		*c = claim
+	}
+	return err
+}
+
+// encode passes what write writes through compression, then encryption.
+func (u uploader) encode(c Claim, out io.Writer, write func(io.Writer) error) error {
+	var stages []io.Closer
+	if u.cipher != nil {
+		sealer, err := u.cipher.Encrypt(out, []byte(u.key(&c)))
+		if err != nil {
+			return err
+		}
+		out, stages = sealer, append(stages, sealer)
+	}
+	if c.Encoding != "" {
+		compressor := codec.CompressorNamed(c.Encoding).NewWriter(out)
+		out, stages = compressor, append(stages, compressor)
+	}
+	err := write(out)
+	for i := len(stages) - 1; i >= 0 && err == nil; i-- {
+		err = stages[i].Close()
+	}
+	return err
+}
