@@ -1,0 +1,3 @@
+package rabbitmq
+
+var Explain = explain

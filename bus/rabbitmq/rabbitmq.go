@@ -1,0 +1,125 @@
+// Package rabbitmq is the transport for RabbitMQ 3.10 and later. Importing it
+// registers the amqp:// and amqps:// schemes.
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/claimbus/claimbus/bus/internal/redial"
+	"github.com/claimbus/claimbus/bus/transport"
+)
+
+const (
+	// assumedLimit is the default max_message_size of RabbitMQ 4. AMQP does not
+	// announce the true one.
+	assumedLimit = 16 << 20
+	maxBatch     = 256
+	concurrency  = 4
+
+	firstRedialPause   = 50 * time.Millisecond
+	longestRedialPause = 5 * time.Second
+)
+
+// Transport is a RabbitMQ broker or cluster.
+type Transport struct {
+	// The broker stops reading from a connection that publishes during an
+	// alarm, so consuming and declaring have a connection of their own.
+	sending, receiving *redial.Holder[*connection]
+}
+
+var _ interface {
+	transport.Transport
+	transport.Pinger
+	transport.Inspector
+	transport.Planner
+	transport.Remover
+} = (*Transport)(nil)
+
+// New returns a transport, which connects when it is first used. It takes no
+// ready-made connection, because it must be able to replace one that breaks.
+func New(config Config) (*Transport, error) {
+	config, err := config.withDefaults()
+	if err != nil {
+		return nil, fmt.Errorf("RabbitMQ: %w", err)
+	}
+	hold := func(purpose string) *redial.Holder[*connection] {
+		d := &dialer{config: config, name: config.ConnectionName + " " + purpose}
+		return redial.New(d.dial, firstRedialPause, longestRedialPause)
+	}
+	return &Transport{sending: hold("sending"), receiving: hold("receiving")}, nil
+}
+
+// Caps implements [transport.Transport].
+func (t *Transport) Caps() transport.Caps {
+	return transport.Caps{
+		System:      "rabbitmq",
+		Topics:      true,
+		MaxBatch:    maxBatch,
+		Concurrency: concurrency,
+		MaxDelay:    delaySteps[len(delaySteps)-1],
+	}
+}
+
+// Route implements [transport.Transport].
+func (t *Transport) Route(to transport.Address) (transport.Route, error) {
+	if err := checkNames(to.Name); err != nil {
+		return transport.Route{}, err
+	}
+	return transport.Route{Name: to.Name, Limit: assumedLimit}, nil
+}
+
+// checkNames refuses what would break the connection, and what the broker
+// would change: it invents a name for an empty one, and strips line ends.
+func checkNames(names ...string) error {
+	for _, name := range names {
+		switch {
+		case name == "":
+			return errors.New("the queue or topic name is empty")
+		case len(name) > maxShortString:
+			return fmt.Errorf("the name %.40q… is over RabbitMQ's limit of %d bytes", name, maxShortString)
+		case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
+			return fmt.Errorf("the name %q must be UTF-8 with no control characters", name)
+		}
+	}
+	return nil
+}
+
+// Size implements [transport.Transport]. The broker counts only the body, but
+// headers join the body where they may not fit a frame.
+func (t *Transport) Size(_ transport.Address, e *transport.Envelope) int {
+	if fitsNatively(e, smallestFrame) {
+		return len(e.Body)
+	}
+	return transport.FrameSize(e)
+}
+
+// Ping implements [transport.Pinger]. The broker tells a connection of an alarm
+// only once that connection has published.
+func (t *Transport) Ping(ctx context.Context) error {
+	c, err := t.sending.Get(ctx)
+	if err != nil {
+		return err
+	}
+	if err := c.alarmed(); err != nil {
+		return err
+	}
+	return c.withChannel(ctx, func(*amqp.Channel) error { return nil })
+}
+
+// Close implements [transport.Transport].
+func (t *Transport) Close() error {
+	var both sync.WaitGroup
+	both.Go(t.sending.Close)
+	both.Go(t.receiving.Close)
+	both.Wait()
+	return nil
+}

@@ -1,0 +1,192 @@
+package rabbitmq
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/claimbus/claimbus/bus/transport"
+)
+
+// receiver consumes on a channel of its own, and ends with it. So a delivery
+// tag never reaches a channel other than the one that issued it.
+type receiver struct {
+	queue   string
+	socket  *socket
+	channel *channel
+	arrived chan struct{}
+	wanted  atomic.Int64 // the latest prefetch asked for
+
+	// steering is held across the calls that start and stop consumers, because
+	// a channel takes one call at a time.
+	steering  sync.Mutex
+	consumer  *consumer // nil while the flow is stopped
+	consumers int
+
+	mu        sync.Mutex
+	inbox     []*transport.Delivery // not yet returned by Receive
+	unsettled []*receipt            // in order of tag
+	lastTag   uint64
+	cancelled bool // by the broker
+}
+
+// consumer is one basic.consume. Its prefetch cannot change.
+type consumer struct {
+	tag      string
+	prefetch int
+	stopping chan struct{}
+	stopped  chan struct{}
+}
+
+var _ transport.Pusher = (*receiver)(nil)
+
+// OpenReceiver implements [transport.Transport].
+func (t *Transport) OpenReceiver(ctx context.Context, queue string, prefetch int) (transport.Receiver, error) {
+	if err := checkNames(queue); err != nil {
+		return nil, err
+	}
+	c, err := t.receiving.Get(ctx)
+	if err != nil {
+		return nil, err
+	}
+	r := &receiver{queue: queue, socket: c.socket, arrived: make(chan struct{}, 1)}
+	err = await(ctx, func() (err error) {
+		if r.channel, err = c.openChannel(); err != nil {
+			return err
+		}
+		return r.steer(max(prefetch, 1))
+	}, func() { _ = r.Close() })
+	if err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func (r *receiver) SetPrefetch(ctx context.Context, n int) error {
+	r.wanted.Store(int64(n))
+	return await(ctx, func() error {
+		r.steering.Lock()
+		defer r.steering.Unlock()
+		// Not n: a call whose caller gave up may run after a later one.
+		return r.steer(int(r.wanted.Load()))
+	}, nil)
+}
+
+// steer replaces the consumer with one that has the prefetch n. Quorum queues
+// have no limit for a whole channel, which could be changed in place.
+func (r *receiver) steer(n int) error {
+	n = min(n, math.MaxUint16)
+	if old := r.consumer; old != nil {
+		if old.prefetch == n {
+			return nil
+		}
+		r.consumer = nil
+		close(old.stopping)
+		if err := r.channel.Cancel(old.tag, false); err != nil {
+			return err
+		}
+		<-old.stopped
+	}
+	if n <= 0 {
+		return r.handBack()
+	}
+	if err := r.channel.Qos(n, 0, false); err != nil {
+		return err
+	}
+	r.consumers++
+	c := &consumer{tag: "claimbus-" + strconv.Itoa(r.consumers), prefetch: n, stopping: make(chan struct{}), stopped: make(chan struct{})}
+	deliveries, err := r.channel.Consume(r.queue, c.tag, false, false, false, false, amqp.Table{"x-consumer-timeout": consumerTimeout})
+	if err != nil {
+		return err
+	}
+	r.consumer = c
+	go r.collect(c, deliveries)
+	return nil
+}
+
+// collect fills the inbox, because the client hands over one delivery at a time.
+func (r *receiver) collect(c *consumer, deliveries <-chan amqp.Delivery) {
+	defer close(c.stopped)
+	for d := range deliveries {
+		rc := &receipt{owner: r, tag: d.DeliveryTag}
+		rc.delivery = transport.Delivery{Redelivered: d.Redelivered, Lost: r.channel.closed, Receipt: rc}
+		rc.delivery.Envelope, rc.delivery.Malformed = decode(&d)
+
+		r.mu.Lock()
+		// The client discards what arrives for a consumer that has just stopped.
+		// That goes back now, before an acknowledgement of a range can cover it.
+		for r.lastTag++; r.lastTag < rc.tag; r.lastTag++ {
+			_ = r.channel.Nack(r.lastTag, false, true) // a closed channel hands it back too
+		}
+		r.unsettled = append(r.unsettled, rc)
+		r.inbox = append(r.inbox, &rc.delivery)
+		r.mu.Unlock()
+		signal(r.arrived)
+	}
+	select {
+	case <-c.stopping:
+	default:
+		r.mu.Lock()
+		r.cancelled = true
+		r.mu.Unlock()
+		signal(r.arrived)
+	}
+}
+
+func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Delivery, error) {
+	for {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		ds, cancelled := r.take(max(limit, 1))
+		switch {
+		case r.channel.IsClosed():
+			return nil, explain(r.channel.whyClosed())
+		case len(ds) > 0:
+			return ds, nil
+		case cancelled:
+			return nil, fmt.Errorf("%w: RabbitMQ stopped delivering from queue %q; it was deleted, or its node is down", transport.ErrUnavailable, r.queue)
+		}
+		select {
+		case <-r.arrived:
+		case <-r.channel.closed:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (r *receiver) take(limit int) (ds []*transport.Delivery, cancelled bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	ds = make([]*transport.Delivery, min(limit, len(r.inbox)))
+	copy(ds, r.inbox)
+	r.inbox = slices.Delete(r.inbox, 0, len(ds))
+	return ds, r.cancelled
+}
+
+// handBack releases what Receive has not returned.
+func (r *receiver) handBack() error {
+	ds, _ := r.take(math.MaxInt)
+	return r.settle(transport.Release, ds, make([]error, len(ds)))
+}
+
+func (r *receiver) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	// A broker that does not answer gets the messages back with the connection.
+	_ = await(ctx, func() error {
+		r.steering.Lock()
+		defer r.steering.Unlock()
+		// Stopping first makes a busy quorum queue take the acknowledgements
+		// that the broker's channel has gathered, which closing would drop.
+		_ = r.steer(0)
+		return r.channel.Close()
+	}, nil)
+	return nil
+}

@@ -1,0 +1,182 @@
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/claimbus/claimbus/bus/transport"
+)
+
+const (
+	// deliveryLimit is out of reach. RabbitMQ 4 would drop a message after 20
+	// deliveries, and RabbitMQ 3 does not take -1 for no limit.
+	deliveryLimit int64 = math.MaxInt32
+	// consumerTimeout, in milliseconds, is over 24 days.
+	consumerTimeout int64 = math.MaxInt32
+)
+
+// resource is a queue or an exchange.
+type resource interface {
+	find(*amqp.Channel) error
+	create(*amqp.Channel) error
+}
+
+type quorumQueue struct {
+	name string
+	args amqp.Table
+}
+
+func mainQueue(name string) quorumQueue {
+	return quorumQueue{name: name, args: amqp.Table{
+		"x-queue-type":       "quorum",
+		"x-delivery-limit":   deliveryLimit,
+		"x-consumer-timeout": consumerTimeout,
+	}}
+}
+
+func (q quorumQueue) find(ch *amqp.Channel) error {
+	_, err := lookUp(ch, q.name)
+	return err
+}
+
+func lookUp(ch *amqp.Channel, queue string) (amqp.Queue, error) {
+	return ch.QueueDeclarePassive(queue, true, false, false, false, nil)
+}
+
+func (q quorumQueue) create(ch *amqp.Channel) error {
+	_, err := ch.QueueDeclare(q.name, true, false, false, false, q.args)
+	return err
+}
+
+func (q quorumQueue) describe() transport.Resource {
+	settings := map[string]string{"durable": "true"}
+	for name, value := range q.args {
+		settings[name] = fmt.Sprint(value)
+	}
+	return transport.Resource{Kind: "queue", Name: q.name, Settings: settings}
+}
+
+// exchange is a topic. Its name is also its routing key, so that an existing
+// direct or topic exchange works as well as the fanout that is created.
+type exchange string
+
+func (e exchange) find(ch *amqp.Channel) error {
+	return ch.ExchangeDeclarePassive(string(e), amqp.ExchangeFanout, true, false, false, false, nil)
+}
+
+func (e exchange) create(ch *amqp.Channel) error {
+	return ch.ExchangeDeclare(string(e), amqp.ExchangeFanout, true, false, false, false, nil)
+}
+
+// control runs calls that neither publish nor consume.
+func (t *Transport) control(ctx context.Context, use func(*amqp.Channel) error) error {
+	c, err := t.receiving.Get(ctx)
+	if err != nil {
+		return err
+	}
+	return c.withChannel(ctx, use)
+}
+
+// ensure creates r if it is missing and ctx allows. It looks first, because the
+// broker refuses to declare what exists with other settings.
+func (t *Transport) ensure(ctx context.Context, r resource) error {
+	err := t.control(ctx, r.find)
+	if errors.Is(err, transport.ErrNoRoute) && transport.MayDeclare(ctx) {
+		return t.control(ctx, r.create)
+	}
+	return err
+}
+
+// Declare implements [transport.Transport]. Delay queues are created when they
+// are first needed.
+func (t *Transport) Declare(ctx context.Context, queue string, topics []string) error {
+	if err := errors.Join(checkNames(queue), checkNames(topics...)); err != nil {
+		return err
+	}
+	if err := t.ensure(ctx, mainQueue(queue)); err != nil || !transport.MayDeclare(ctx) {
+		return err
+	}
+	for _, topic := range topics {
+		if err := t.ensure(ctx, exchange(topic)); err != nil {
+			return err
+		}
+		err := t.control(ctx, func(ch *amqp.Channel) error { return ch.QueueBind(queue, topic, topic, false, nil) })
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Topology implements [transport.Planner].
+func (t *Transport) Topology(queue string, topics []string) ([]transport.Resource, error) {
+	if err := errors.Join(checkNames(queue), checkNames(topics...)); err != nil {
+		return nil, err
+	}
+	var plan []transport.Resource
+	for _, q := range queuesOf(queue) {
+		plan = append(plan, q.describe())
+	}
+	for _, topic := range topics {
+		plan = append(plan,
+			transport.Resource{Kind: "exchange", Name: topic, Settings: map[string]string{"type": amqp.ExchangeFanout, "durable": "true"}},
+			transport.Resource{Kind: "binding", Name: topic + " -> " + queue, Settings: map[string]string{"source": topic, "destination": queue, "routing_key": topic}},
+		)
+	}
+	return plan, nil
+}
+
+// queuesOf lists a queue, and then its delay queues.
+func queuesOf(queue string) []quorumQueue {
+	queues := []quorumQueue{mainQueue(queue)}
+	for _, step := range delaySteps {
+		queues = append(queues, delayQueue(queue, step))
+	}
+	return queues
+}
+
+// Remove implements [transport.Remover]. Exchanges stay, for other subscribers.
+func (t *Transport) Remove(ctx context.Context, queue string) error {
+	if err := checkNames(queue); err != nil {
+		return err
+	}
+	return t.control(ctx, func(ch *amqp.Channel) error {
+		for _, q := range slices.Backward(queuesOf(queue)) {
+			if _, err := ch.QueueDelete(q.name, false, false, false); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Ready implements [transport.Transport].
+func (t *Transport) Ready(ctx context.Context, queue string) (int, error) {
+	if err := checkNames(queue); err != nil {
+		return 0, err
+	}
+	var ready int
+	err := t.control(ctx, func(ch *amqp.Channel) error {
+		q, err := lookUp(ch, queue)
+		if ready = q.Messages; err != nil || q.Messages > 0 || q.Consumers > 0 {
+			return err
+		}
+		// A quorum queue whose leader is slow or gone reports no messages and
+		// no consumers too. Only asking for a message tells the two apart.
+		d, found, err := ch.Get(queue, false)
+		if !found {
+			return err
+		}
+		ready = 1 + int(d.MessageCount)
+		return d.Nack(false, true)
+	})
+	if err != nil {
+		return 0, err
+	}
+	return ready, nil
+}
