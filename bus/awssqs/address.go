@@ -1,0 +1,179 @@
+package awssqs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"path"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
+	"github.com/aws/aws-sdk-go-v2/service/sns"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+
+	"github.com/claimbus/claimbus/bus/transport"
+)
+
+var validName = regexp.MustCompile(`^[\w-]+(\.fifo)?$`)
+
+func isURL(queue string) bool {
+	return strings.HasPrefix(queue, "https://") || strings.HasPrefix(queue, "http://")
+}
+
+func isFIFO(name string) bool { return strings.HasSuffix(name, ".fifo") }
+
+// bareName is the name in a queue's URL or a topic's ARN, or the name as given.
+func bareName(to transport.Address) (string, error) {
+	name, longest, otherForm := to.Name, 80, "URL"
+	if to.Topic {
+		longest, otherForm = 256, "ARN"
+		if parsed, err := arn.Parse(name); err == nil && parsed.Service == "sns" {
+			name = parsed.Resource
+		}
+	} else if isURL(name) {
+		u, err := url.Parse(name)
+		if err != nil || u.User != nil || u.RawQuery != "" {
+			return "", errors.New("sqs: a queue's URL must look like https://HOST/ACCOUNT/NAME")
+		}
+		name = path.Base(u.Path)
+	}
+	if len(name) > longest || !validName.MatchString(name) {
+		return "", fmt.Errorf(`sqs: invalid name %.100q: give the %s, or up to %d letters, digits, "-" and "_", which ".fifo" may end`, name, otherForm, longest)
+	}
+	return name, nil
+}
+
+// Route implements [transport.Transport]. A queue is a name or a URL, and a
+// topic is a name or an ARN.
+func (t *Transport) Route(to transport.Address) (transport.Route, error) {
+	if to.Topic && t.clients.SNS == nil {
+		return transport.Route{}, fmt.Errorf("sqs: topics need Clients.SNS: %w", errors.ErrUnsupported)
+	}
+	name, err := bareName(to)
+	if err != nil {
+		return transport.Route{}, err
+	}
+	route := transport.Route{Name: name, Limit: queueLimit, Foreign: t.foreign[transport.Address{Name: name, Topic: to.Topic}]}
+	if to.Topic {
+		route.Limit = topicLimit
+	}
+	return route, nil
+}
+
+// destination is what the service has said of an address. It does not change.
+type destination struct {
+	transport.Route
+	location string // a queue's URL, or a topic's ARN
+}
+
+// destination looks an address up, once.
+func (t *Transport) destination(ctx context.Context, to transport.Address) (*destination, error) {
+	if known, ok := t.destinations.Load(to); ok {
+		return known.(*destination), nil
+	}
+	route, err := t.Route(to)
+	if err != nil {
+		return nil, err
+	}
+	locate, readAttributes := t.queueURL, t.queueAttributes
+	if to.Topic {
+		locate, readAttributes = t.topicARN, t.topicAttributes
+	}
+	d := &destination{Route: route}
+	if d.location, err = locate(ctx, to.Name); err != nil {
+		return nil, err
+	}
+	// A role may be allowed to send and nothing else. Then the limit is learned
+	// from a refusal.
+	attributes, err := readAttributes(ctx, d.location)
+	if err != nil && !errors.Is(err, transport.ErrDenied) {
+		return nil, err
+	}
+	if limit, err := strconv.Atoi(attributes["MaximumMessageSize"]); err == nil {
+		d.Limit = min(d.Limit, limit)
+	}
+	t.destinations.Store(to, d)
+	return d, nil
+}
+
+func (t *Transport) queueURL(ctx context.Context, queue string) (string, error) {
+	if _, err := bareName(transport.Address{Name: queue}); err != nil || isURL(queue) {
+		return queue, err
+	}
+	out, err := t.clients.SQS.GetQueueUrl(ctx, &sqs.GetQueueUrlInput{QueueName: &queue})
+	if err != nil {
+		return "", classify(err)
+	}
+	return aws.ToString(out.QueueUrl), nil
+}
+
+func (t *Transport) queueAttributes(ctx context.Context, queueURL string) (map[string]string, error) {
+	out, err := t.clients.SQS.GetQueueAttributes(ctx, &sqs.GetQueueAttributesInput{
+		QueueUrl: &queueURL, AttributeNames: []types.QueueAttributeName{types.QueueAttributeNameAll},
+	})
+	if err != nil {
+		return nil, classify(err)
+	}
+	return out.Attributes, nil
+}
+
+// describe returns a queue's URL and its attributes as they are now.
+func (t *Transport) describe(ctx context.Context, queue string) (queueURL string, attributes map[string]string, err error) {
+	if queueURL, err = t.queueURL(ctx, queue); err == nil {
+		attributes, err = t.queueAttributes(ctx, queueURL)
+	}
+	return queueURL, attributes, err
+}
+
+// topicARN places a named topic in the caller's account, which STS tells to
+// anyone. SNS can find a topic only by creating it or by listing them all.
+func (t *Transport) topicARN(ctx context.Context, topic string) (string, error) {
+	if arn.IsARN(topic) {
+		return topic, nil
+	}
+	if t.clients.STS == nil {
+		return "", errors.New("sqs: name the topic by its ARN, or set Clients.STS")
+	}
+	out, err := t.clients.STS.GetCallerIdentity(ctx, &sts.GetCallerIdentityInput{})
+	if err != nil {
+		return "", classify(err)
+	}
+	caller, err := arn.Parse(aws.ToString(out.Arn))
+	if err != nil {
+		return "", fmt.Errorf("sqs: read the caller's identity: %w", err)
+	}
+	return arn.ARN{
+		Partition: caller.Partition, Service: "sns", Region: t.clients.SNS.Options().Region,
+		AccountID: aws.ToString(out.Account), Resource: topic,
+	}.String(), nil
+}
+
+func (t *Transport) topicAttributes(ctx context.Context, topicARN string) (map[string]string, error) {
+	out, err := t.clients.SNS.GetTopicAttributes(ctx, &sns.GetTopicAttributesInput{TopicArn: &topicARN})
+	switch err = classify(err); {
+	case errors.Is(err, transport.ErrNoRoute):
+		return nil, nil // it may be created at any moment
+	case err != nil:
+		return nil, err
+	}
+	return out.Attributes, nil
+}
+
+// Ready implements [transport.Transport].
+func (t *Transport) Ready(ctx context.Context, queue string) (int, error) {
+	_, attributes, err := t.describe(ctx, queue)
+	if err != nil {
+		return 0, err
+	}
+	n, err := strconv.Atoi(attributes["ApproximateNumberOfMessages"])
+	if err != nil {
+		return 0, fmt.Errorf("sqs: read the queue's length: %w", err)
+	}
+	return n, nil
+}

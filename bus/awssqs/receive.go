@@ -1,0 +1,147 @@
+package awssqs
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+
+	"github.com/claimbus/claimbus/bus/transport"
+)
+
+type receiver struct {
+	client *sqs.Client
+	url    string
+	lease  time.Duration
+}
+
+// OpenReceiver implements [transport.Transport].
+func (t *Transport) OpenReceiver(ctx context.Context, queue string, _ int) (transport.Receiver, error) {
+	queueURL, err := t.queueURL(ctx, queue)
+	if err != nil {
+		return nil, err
+	}
+	return &receiver{client: t.clients.SQS, url: queueURL, lease: t.lease}, nil
+}
+
+func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Delivery, error) {
+	if isFIFO(r.url) {
+		// One call may return several messages of a group, which would then be
+		// handled side by side. SQS holds the rest back while one is out.
+		limit = 1
+	}
+	for {
+		out, err := r.client.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{
+			QueueUrl:                    &r.url,
+			MaxNumberOfMessages:         int32(min(limit, maxBatch)),
+			VisibilityTimeout:           seconds(r.lease),
+			WaitTimeSeconds:             seconds(min(r.lease, maxWait)),
+			MessageAttributeNames:       []string{"All"},
+			MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
+		})
+		if err != nil {
+			return nil, cmp.Or(ctx.Err(), classify(err))
+		}
+		var ds []*transport.Delivery
+		for _, m := range out.Messages {
+			d, due := delivery(m)
+			if wait := time.Until(due); wait <= 0 {
+				ds = append(ds, d)
+			} else if err := r.hide(ctx, d, min(wait, maxDelay)); err != nil {
+				return nil, cmp.Or(ctx.Err(), err)
+			}
+		}
+		if len(ds) > 0 {
+			return ds, nil
+		}
+	}
+}
+
+func delivery(m types.Message) (d *transport.Delivery, due time.Time) {
+	wire := wireMessage{body: aws.ToString(m.Body), attributes: make(map[string]string, len(m.MessageAttributes))}
+	for name, a := range m.MessageAttributes {
+		wire.attributes[name] = cmp.Or(aws.ToString(a.StringValue), string(a.BinaryValue))
+	}
+	d = &transport.Delivery{Receipt: m.ReceiptHandle}
+	d.Envelope, due, d.Malformed = decode(aws.ToString(m.MessageId), wire)
+
+	receives, _ := strconv.Atoi(m.Attributes["ApproximateReceiveCount"])
+	first, err := strconv.ParseFloat(m.Attributes["ApproximateFirstReceiveTimestamp"], 64)
+	if err == nil && time.UnixMilli(int64(first)).Before(due) {
+		receives-- // that one only hid the message
+	}
+	d.Redelivered = receives > 1
+	return d, due
+}
+
+// hide is how a FIFO queue delays one message.
+func (r *receiver) hide(ctx context.Context, d *transport.Delivery, wait time.Duration) error {
+	_, err := r.client.ChangeMessageVisibility(ctx, &sqs.ChangeMessageVisibilityInput{
+		QueueUrl: &r.url, ReceiptHandle: d.Receipt.(*string), VisibilityTimeout: seconds(wait),
+	})
+	return classify(err)
+}
+
+func (r *receiver) Settle(ctx context.Context, op transport.Op, ds []*transport.Delivery, errs []error) {
+	var failed []types.BatchResultErrorEntry
+	var err error
+	switch op {
+	case transport.Ack:
+		failed, err = r.delete(ctx, ds)
+	case transport.Release:
+		failed, err = r.changeVisibility(ctx, ds, 0)
+	case transport.Extend:
+		failed, err = r.changeVisibility(ctx, ds, r.lease)
+	}
+	if err != nil {
+		transport.FailAll(errs, classify(err))
+	}
+	for _, f := range failed {
+		if i, err := strconv.Atoi(aws.ToString(f.Id)); err == nil && i >= 0 && i < len(errs) {
+			errs[i] = settleError(f)
+		}
+	}
+}
+
+func settleError(f types.BatchResultErrorEntry) error {
+	switch code := aws.ToString(f.Code); strings.TrimPrefix(code, "AWS.SimpleQueueService.") {
+	// The last means that the receipt has expired, or the lease has run 12 hours.
+	case "ReceiptHandleIsInvalid", "MessageNotInflight", "InvalidParameterValue":
+		return fmt.Errorf("%w: %s", transport.ErrLeaseLost, code)
+	}
+	return entryError(f.Code, f.Message, f.SenderFault)
+}
+
+func (r *receiver) delete(ctx context.Context, ds []*transport.Delivery) ([]types.BatchResultErrorEntry, error) {
+	in := &sqs.DeleteMessageBatchInput{QueueUrl: &r.url}
+	for i, d := range ds {
+		in.Entries = append(in.Entries, types.DeleteMessageBatchRequestEntry{Id: entryID(i), ReceiptHandle: d.Receipt.(*string)})
+	}
+	out, err := r.client.DeleteMessageBatch(ctx, in)
+	if err != nil {
+		return nil, err
+	}
+	return out.Failed, nil
+}
+
+func (r *receiver) changeVisibility(ctx context.Context, ds []*transport.Delivery, timeout time.Duration) ([]types.BatchResultErrorEntry, error) {
+	in := &sqs.ChangeMessageVisibilityBatchInput{QueueUrl: &r.url}
+	for i, d := range ds {
+		in.Entries = append(in.Entries, types.ChangeMessageVisibilityBatchRequestEntry{
+			Id: entryID(i), ReceiptHandle: d.Receipt.(*string), VisibilityTimeout: seconds(timeout),
+		})
+	}
+	out, err := r.client.ChangeMessageVisibilityBatch(ctx, in)
+	if err != nil {
+		return nil, err
+	}
+	return out.Failed, nil
+}
+
+func (r *receiver) Close() error { return nil }
