@@ -1,0 +1,227 @@
+package parts
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"io/fs"
+	"sync"
+	"time"
+
+	"github.com/claimbus/claimbus/internal/fault"
+)
+
+const (
+	// directSize is read straight from the connection: at the start of a blob,
+	// so that most take one request, and whenever there is no memory to spare.
+	directSize = 8 << 20
+	// With memory fixed, small ranges mean many connections, and so more speed.
+	rangeSize     = 2 << 20
+	readAheadSize = 32 << 20
+	firstWindow   = 8 // ranges
+	// idleLimit is how long a reader may pause and keep what was read ahead.
+	idleLimit = 5 * time.Second
+)
+
+// ErrOverwritten ends a download whose blob was replaced under it.
+var ErrOverwritten = fmt.Errorf("%w: the blob was overwritten while it was being read", fault.ErrUnavailable)
+
+// Get does the work of blobstore.Driver's Get, with up to parallel requests
+// ahead of the reader. All the bytes that it yields are of one version.
+func Get(ctx context.Context, fetch Fetch, offset int64, parallel int) (io.ReadCloser, error) {
+	first, err := fetch(ctx, offset, directSize)
+	if err != nil {
+		return nil, err
+	}
+	return &download{
+		ctx: ctx, fetch: fetch, total: first.Total, version: first.Version, parallel: parallel,
+		current: first.reader(), next: offset + first.Length, window: firstWindow,
+	}, nil
+}
+
+type download struct {
+	ctx      context.Context
+	fetch    Fetch
+	total    int64
+	version  string
+	parallel int
+
+	mu      sync.Mutex // against the idle timer
+	current io.ReadCloser
+	ahead   []*prefetch // the ranges after current, in order
+	next    int64       // the offset after those
+	window  int         // ranges to keep ahead; grows when the reader has to wait
+	idle    *time.Timer
+	active  bool // counted in transfers
+	err     error
+}
+
+// Version lets the caller tell whether a resumed download is of the same blob.
+func (d *download) Version() string { return d.version }
+
+func (d *download) Read(p []byte) (n int, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for n == 0 && len(p) > 0 && d.err == nil {
+		if d.err = d.ctx.Err(); d.err != nil {
+			break
+		}
+		d.readAhead()
+		if n, d.err = d.current.Read(p); d.err == io.EOF { //nolint:errorlint // only a bare EOF is the end
+			d.err = d.advance()
+		}
+	}
+	if d.err != nil {
+		d.dropAhead()
+	} else if d.active {
+		d.idle.Reset(idleLimit)
+	}
+	return n, d.err
+}
+
+// advance moves on to the next range.
+func (d *download) advance() error {
+	d.closeCurrent()
+	if len(d.ahead) == 0 {
+		if d.next >= d.total {
+			return io.EOF
+		}
+		body, err := d.open(d.ctx, d.next, directSize)
+		if err != nil {
+			return err
+		}
+		d.current, d.next = body, d.next+body.left
+		return nil
+	}
+	p := d.ahead[0]
+	d.current, d.ahead = p, d.ahead[1:]
+	select {
+	case <-p.done:
+	default:
+		d.window = min(2*d.window, d.parallel)
+		d.readAhead()
+		<-p.done
+	}
+	return p.err
+}
+
+func (d *download) open(ctx context.Context, offset, length int64) (*exactReader, error) {
+	length = min(length, d.total-offset)
+	r, err := d.fetch(ctx, offset, length)
+	if err != nil {
+		return nil, err
+	}
+	body := r.reader()
+	switch {
+	case r.Version != d.version || r.Total != d.total:
+		err = ErrOverwritten
+	case r.Length != length:
+		err = fmt.Errorf("the server answered a request for %d bytes with %d", length, r.Length)
+	default:
+		return body, nil
+	}
+	_ = body.Close()
+	return nil, err
+}
+
+// readAhead starts as many ranges as the window and a fair share of memory allow.
+func (d *download) readAhead() {
+	if d.next >= d.total || d.parallel == 0 {
+		return
+	}
+	if !d.active {
+		d.active = true
+		transfers.Add(1)
+		d.idle = time.AfterFunc(idleLimit, d.rest)
+	}
+	share := max(1, int(readAheadSize/rangeSize/transfers.Load()))
+	for len(d.ahead) < min(d.window, d.parallel, share) && d.next < d.total && tryReserveAhead(rangeSize) {
+		p := d.prefetch(d.next, min(rangeSize, d.total-d.next))
+		d.ahead, d.next = append(d.ahead, p), d.next+p.length
+	}
+}
+
+// rest gives the memory of a reader that has paused to those that have not.
+func (d *download) rest() {
+	if !d.mu.TryLock() {
+		return // it is waiting for the server, and sets the timer afterwards
+	}
+	defer d.mu.Unlock()
+	d.dropAhead()
+	d.window = 1
+	if p, ok := d.current.(*prefetch); ok && d.err == nil {
+		d.next = p.offset + p.read
+		d.closeCurrent()
+	}
+}
+
+func (d *download) dropAhead() {
+	for _, p := range d.ahead {
+		p.cancel()
+	}
+	for _, p := range d.ahead {
+		_ = p.Close()
+		d.next -= p.length
+	}
+	d.ahead = nil
+	if d.active {
+		d.active = false
+		transfers.Add(-1)
+		d.idle.Stop()
+	}
+}
+
+func (d *download) closeCurrent() {
+	_ = d.current.Close()
+	d.current = Range{}.reader()
+}
+
+func (d *download) Close() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.dropAhead()
+	d.closeCurrent()
+	d.err = fs.ErrClosed
+	return nil
+}
+
+// prefetch is a range on its way into memory, which Close gives back.
+type prefetch struct {
+	offset, length int64
+	cancel         context.CancelFunc
+	done           chan struct{}
+	data           buffer
+	err            error
+	read           int64
+}
+
+func (d *download) prefetch(offset, length int64) *prefetch {
+	ctx, cancel := context.WithCancel(d.ctx)
+	p := &prefetch{offset: offset, length: length, cancel: cancel, done: make(chan struct{})}
+	go func() {
+		defer close(p.done)
+		body, err := d.open(ctx, offset, length)
+		if err == nil {
+			defer body.Close()
+			err = p.data.fill(body, length)
+		}
+		p.err = err
+	}()
+	return p
+}
+
+func (p *prefetch) Read(into []byte) (int, error) {
+	n, err := p.data.ReadAt(into, p.read)
+	if p.read += int64(n); n > 0 {
+		return n, nil
+	}
+	return 0, err
+}
+
+func (p *prefetch) Close() error {
+	p.cancel()
+	<-p.done
+	p.data.free()
+	releaseAhead(rangeSize)
+	return nil
+}

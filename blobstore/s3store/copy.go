@@ -1,0 +1,67 @@
+package s3store
+
+import (
+	"context"
+	"net/url"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"github.com/claimbus/claimbus/blobstore/internal/parts"
+	"github.com/claimbus/claimbus/internal/awsconf"
+)
+
+// copyLimits cut a copy into parts well before CopyObject's limit of 5 GB: that
+// is faster, and no request is silent for long.
+var copyLimits = parts.Limits{MinPart: 64 << 20, MaxPart: limits.MaxPart, MaxParts: limits.MaxParts, Whole: 64 << 20, Parallel: 8}
+
+func (d *driver) Copy(ctx context.Context, dst, src string) error {
+	// HeadObject would not tell a missing key from a missing bucket.
+	source, err := d.fetch(src)(ctx, 0, 1)
+	if err != nil {
+		return err
+	}
+	source.Discard()
+	if dst == src {
+		return nil
+	}
+	path := new(escapePath(*d.bucket + "/" + d.prefix.Name(src)))
+	if source.Total <= copyLimits.Whole {
+		return d.copyWhole(ctx, dst, path)
+	}
+	u := d.newUpload(dst)
+	return parts.PutRanges(ctx, u, copyLimits, source.Total, func(ctx context.Context, index int, offset, length int64) error {
+		out, err := d.client.UploadPartCopy(ctx, &s3.UploadPartCopyInput{
+			Bucket: d.bucket, Key: u.key, UploadId: u.id, PartNumber: partNumber(index),
+			CopySource: path, CopySourceRange: new(parts.RangeHeader(offset, length)), CopySourceIfMatch: &source.Version,
+		})
+		switch {
+		case awsconf.Code(err) == "PreconditionFailed":
+			return parts.ErrOverwritten
+		case err != nil:
+			return d.classify(err)
+		case out.CopyPartResult == nil:
+			return errUnconfirmed
+		}
+		return u.record(index, out.CopyPartResult.ETag)
+	})
+}
+
+func (d *driver) copyWhole(ctx context.Context, dst string, source *string) error {
+	out, err := d.client.CopyObject(ctx, &s3.CopyObjectInput{
+		Bucket: d.bucket, Key: d.name(dst), CopySource: source,
+		ServerSideEncryption: d.encryption, SSEKMSKeyId: d.kmsKeyID,
+	})
+	switch {
+	case err != nil:
+		return d.classify(err)
+	case out.CopyObjectResult == nil:
+		return errUnconfirmed
+	}
+	return confirmed(out.CopyObjectResult.ETag)
+}
+
+// escapePath also escapes "+", which S3 would read as a space.
+func escapePath(path string) string {
+	return strings.NewReplacer("+", "%20", "%2F", "/").Replace(url.QueryEscape(path))
+}

@@ -1,0 +1,42 @@
+package s3store
+
+import (
+	"fmt"
+	"net/http"
+
+	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/internal/awsconf"
+	"github.com/claimbus/claimbus/internal/fault"
+)
+
+// errUnconfirmed is a 200 without a result. S3 sends the status of a slow call
+// before it knows the outcome, so that alone proves nothing.
+var errUnconfirmed = fmt.Errorf("%w: the server's answer ended before it confirmed the write", blobstore.ErrUnavailable)
+
+// errNoListing is a 200 with no listing in it, which must not pass for an empty folder.
+var errNoListing = fmt.Errorf("%w: the server's answer holds no listing", blobstore.ErrUnavailable)
+
+// classify gives an SDK error its kind. Only S3's own word makes a key missing:
+// a bare 404 may be a proxy's.
+func (d *driver) classify(err error) error {
+	if err == nil {
+		return nil
+	}
+	switch code := awsconf.Code(err); {
+	case code == "NoSuchKey":
+		return fmt.Errorf("%w: %w", blobstore.ErrNotFound, err)
+	case code == "NoSuchBucket":
+		return fmt.Errorf("%w: the bucket %q does not exist: %w", blobstore.ErrUnavailable, *d.bucket, err)
+	case code == "NoSuchUpload":
+		return fmt.Errorf("%w: the server has dropped the upload: %w", blobstore.ErrUnavailable, err)
+	case code == "XMinioAdminBucketQuotaExceeded", code == "QuotaExceeded":
+		return fmt.Errorf("%w: the bucket is full: %w", blobstore.ErrUnavailable, err)
+	case code == "EntityTooLarge":
+		return fmt.Errorf("%w: %w", fault.ErrTooLarge, err)
+	case code == "AuthorizationHeaderMalformed", awsconf.Status(err) == http.StatusMovedPermanently:
+		return fmt.Errorf("%w: check that the bucket is in the region %q: %w", blobstore.ErrDenied, d.client.Options().Region, err)
+	case code == "NotFound":
+		return fmt.Errorf("%w: the endpoint does not answer as S3 does: %w", blobstore.ErrUnavailable, err)
+	}
+	return awsconf.Classify(err)
+}

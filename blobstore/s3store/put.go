@@ -1,0 +1,99 @@
+package s3store
+
+import (
+	"context"
+	"io"
+	"sync"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+
+	"github.com/claimbus/claimbus/blobstore/internal/parts"
+)
+
+const parallel = 16
+
+var limits = parts.Limits{MinPart: 5 << 20, MaxPart: 5 << 30, MaxParts: 10_000, Whole: 16 << 20, Parallel: parallel}
+
+// unsignedPayload spares a SHA-256 pass over plain HTTP, as the SDK does over TLS.
+var unsignedPayload = s3.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware)
+
+func (d *driver) Put(ctx context.Context, key string, r io.Reader, size int64) error {
+	return parts.Put(ctx, d.newUpload(key), limits, r, size)
+}
+
+// upload is one put.
+type upload struct {
+	*driver
+	key *string
+	id  *string
+
+	mu    sync.Mutex
+	etags map[int]*string
+}
+
+func (d *driver) newUpload(key string) *upload { return &upload{driver: d, key: d.name(key)} }
+
+func (u *upload) Whole(ctx context.Context, body *io.SectionReader) error {
+	_, err := u.client.PutObject(ctx, &s3.PutObjectInput{
+		Bucket: u.bucket, Key: u.key, Body: body, ContentLength: new(body.Size()),
+		ServerSideEncryption: u.encryption, SSEKMSKeyId: u.kmsKeyID,
+	}, unsignedPayload)
+	return u.classify(err)
+}
+
+func (u *upload) Begin(ctx context.Context) error {
+	out, err := u.client.CreateMultipartUpload(ctx, &s3.CreateMultipartUploadInput{
+		Bucket: u.bucket, Key: u.key, ServerSideEncryption: u.encryption, SSEKMSKeyId: u.kmsKeyID,
+	})
+	if err != nil {
+		return u.classify(err)
+	}
+	u.id, u.etags = out.UploadId, map[int]*string{}
+	return confirmed(u.id)
+}
+
+func (u *upload) Part(ctx context.Context, index int, body *io.SectionReader) error {
+	out, err := u.client.UploadPart(ctx, &s3.UploadPartInput{
+		Bucket: u.bucket, Key: u.key, UploadId: u.id, PartNumber: partNumber(index),
+		Body: body, ContentLength: new(body.Size()),
+	}, unsignedPayload)
+	if err != nil {
+		return u.classify(err)
+	}
+	return u.record(index, out.ETag)
+}
+
+func (u *upload) record(index int, etag *string) error {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.etags[index] = etag
+	return confirmed(etag)
+}
+
+func (u *upload) Commit(ctx context.Context, count int) error {
+	completed := make([]types.CompletedPart, count)
+	for index := range completed {
+		completed[index] = types.CompletedPart{PartNumber: partNumber(index), ETag: u.etags[index]}
+	}
+	out, err := u.client.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{
+		Bucket: u.bucket, Key: u.key, UploadId: u.id, MultipartUpload: &types.CompletedMultipartUpload{Parts: completed},
+	})
+	if err != nil {
+		return u.classify(err)
+	}
+	return confirmed(out.ETag)
+}
+
+func (u *upload) Abort(ctx context.Context) { _ = u.abort(ctx, u.key, u.id) }
+
+func partNumber(index int) *int32 { return new(int32(index + 1)) }
+
+func confirmed(result *string) error {
+	if aws.ToString(result) == "" {
+		return errUnconfirmed
+	}
+	return nil
+}

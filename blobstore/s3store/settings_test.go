@@ -1,0 +1,170 @@
+package s3store
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+
+	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/internal/testsvc"
+)
+
+// plainClient has the SDK's default settings.
+func plainClient(server *testsvc.S3) *s3.Client {
+	return s3.New(s3.Options{
+		BaseEndpoint: &server.Endpoint, Region: "us-east-1", UsePathStyle: true,
+		Credentials: credentials.NewStaticCredentialsProvider(server.AccessKey, server.SecretKey, ""),
+	})
+}
+
+func testEncryption(t *testing.T, server *testsvc.S3) {
+	if !server.Killable() {
+		t.Skip("needs the KMS key of the tests' own server")
+	}
+	for params, want := range map[string]types.ServerSideEncryption{"": "", "&sse=AES256": "AES256", "&kms_key_id=test-key": "aws:kms"} {
+		store, ctx, data := openStore(t, server.StoreURL(t)+params), t.Context(), content(9<<20)
+		must(t, store.PutBytes(ctx, "whole", data))
+		must(t, store.Put(ctx, "parts", stream(data), -1))
+		must(t, store.Copy(ctx, "copy", "parts"))
+		for _, key := range []string{"whole", "parts", "copy"} {
+			d := driverOf(store)
+			head, err := d.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: d.bucket, Key: d.name(key)})
+			must(t, err)
+			if head.ServerSideEncryption != want {
+				t.Errorf("with %q, %s is encrypted with %q, want %q", params, key, head.ServerSideEncryption, want)
+			}
+			wantBlob(t, store, key, data)
+		}
+	}
+}
+
+func testInspect(t *testing.T, server *testsvc.S3) {
+	store, ctx := openStore(t, server.StoreURL(t)), t.Context()
+	d := driverOf(store)
+	expire := func(id string, status types.ExpirationStatus, filter types.LifecycleRuleFilter) types.LifecycleRule {
+		return types.LifecycleRule{ID: &id, Status: status, Filter: &filter, Expiration: &types.LifecycleExpiration{Days: new(int32(7))}}
+	}
+	check := func(rules []types.LifecycleRule, want ...string) {
+		t.Helper()
+		_, err := d.client.PutBucketLifecycleConfiguration(ctx, &s3.PutBucketLifecycleConfigurationInput{
+			Bucket: d.bucket, LifecycleConfiguration: &types.BucketLifecycleConfiguration{Rules: rules},
+		}, contentMD5)
+		must(t, err)
+		findings, err := store.Inspect(ctx)
+		must(t, err)
+		if len(findings) != len(want) {
+			t.Fatalf("findings = %v, want %q", findings, want)
+		}
+		for i, finding := range findings {
+			if !strings.Contains(finding.Problem, want[i]) || finding.DropsData == (want[i] == "keeps versions") {
+				t.Errorf("finding = %v, want %q", finding, want[i])
+			}
+		}
+	}
+	harmless := []types.LifecycleRule{
+		expire("neighbour", "Enabled", types.LifecycleRuleFilter{Prefix: new("store2/")}),
+		expire("off", "Disabled", types.LifecycleRuleFilter{Prefix: new("store/")}),
+		expire("tagged", "Enabled", types.LifecycleRuleFilter{Tag: &types.Tag{Key: new("k"), Value: new("v")}}),
+	}
+	check(append(harmless,
+		expire("all", "Enabled", types.LifecycleRuleFilter{Prefix: new("")}),
+		expire("inside", "Enabled", types.LifecycleRuleFilter{Prefix: new("store/blobs/")}),
+	), `"all" deletes objects after 7 days`, `"inside"`)
+
+	_, err := d.client.PutBucketVersioning(ctx, &s3.PutBucketVersioningInput{
+		Bucket: d.bucket, VersioningConfiguration: &types.VersioningConfiguration{Status: "Enabled"},
+	}, contentMD5)
+	must(t, err)
+	check(harmless, "keeps versions")
+	check([]types.LifecycleRule{{
+		ID: new("old"), Status: "Enabled", Filter: &types.LifecycleRuleFilter{Prefix: new("store/")},
+		NoncurrentVersionExpiration: &types.NoncurrentVersionExpiration{NoncurrentDays: new(int32(1))},
+	}})
+}
+
+// testPolicies gives each policy in the docs to a session of MinIO's, and
+// checks that it allows what the role does and no more.
+func testPolicies(t *testing.T, server *testsvc.S3) {
+	page, err := os.ReadFile("../../docs/drivers/s3store.md")
+	must(t, err)
+	policies := regexp.MustCompile("(?s)```json\r?\n(.*?)```").FindAllSubmatch(page, -1)
+	roles := []struct{ name, put, get, remove string }{
+		{"sender", "blobs holds marks", "blobs marks", ""},
+		{"consumer", "blobs holds marks dead counters", "blobs marks counters", "counters"},
+		{"janitor", "archive janitor", layout, layout},
+	}
+	if len(policies) != len(roles) {
+		t.Fatalf("the docs have %d policies, want %d", len(policies), len(roles))
+	}
+	for i, role := range roles {
+		t.Run(role.name, func(t *testing.T) {
+			bucket, ctx := server.Bucket(t), t.Context()
+			location := fmt.Sprintf("s3://%s/store?endpoint=%s", bucket, server.Endpoint)
+			admin := openStore(t, location)
+			assume(t, server, strings.NewReplacer("BUCKET", bucket, "PREFIX", "store").Replace(string(policies[i][1])))
+			store := openStore(t, location)
+			for folder := range strings.FieldsSeq(layout) {
+				key := folder + "/key"
+				must(t, admin.PutBytes(ctx, key, []byte("x")))
+				expect := func(allowed string, err, want error) {
+					t.Helper()
+					if !strings.Contains(allowed, folder) {
+						want = blobstore.ErrDenied
+					}
+					if want == nil {
+						must(t, err)
+					}
+					wantKind(t, err, want)
+				}
+				expect(role.put, store.PutBytes(ctx, key, []byte("y")), nil)
+				if strings.Contains(role.get, folder) {
+					_, err := store.Get(ctx, folder+"/missing")
+					wantKind(t, err, blobstore.ErrNotFound)
+				}
+				body, err := store.Get(ctx, key)
+				if expect(role.get, err, nil); err == nil {
+					must(t, body.Close())
+				}
+				expect(role.remove, store.Delete(ctx, key), nil)
+			}
+			if role.name != "janitor" {
+				must(t, store.Put(ctx, "blobs/large", stream(content(6<<20)), -1))
+				must(t, store.Copy(ctx, "blobs/forwarded", "blobs/large"))
+				return
+			}
+			killed := driverOf(admin).newUpload("blobs/killed")
+			must(t, killed.Begin(ctx))
+			if n, err := store.AbortUploads(ctx, time.Now().Add(time.Hour), false); n != 1 || err != nil {
+				t.Errorf("AbortUploads = %d, %v; want 1", n, err)
+			}
+			if findings, err := store.Inspect(ctx); len(findings) > 0 || err != nil {
+				t.Errorf("Inspect = %v, %v; want nothing", findings, err)
+			}
+		})
+	}
+}
+
+const layout = "blobs holds marks dead archive counters janitor"
+
+// assume puts credentials that are limited to policy into the environment.
+func assume(t *testing.T, server *testsvc.S3, policy string) {
+	compact, err := json.Marshal(json.RawMessage(policy))
+	must(t, err)
+	client := sts.New(sts.Options{BaseEndpoint: &server.Endpoint, Region: "us-east-1", Credentials: plainClient(server).Options().Credentials})
+	out, err := client.AssumeRole(t.Context(), &sts.AssumeRoleInput{
+		RoleArn: new("arn:aws:iam::000000000000:role/test"), RoleSessionName: new("test"), Policy: new(string(compact)),
+	})
+	must(t, err)
+	t.Setenv("AWS_ACCESS_KEY_ID", *out.Credentials.AccessKeyId)
+	t.Setenv("AWS_SECRET_ACCESS_KEY", *out.Credentials.SecretAccessKey)
+	t.Setenv("AWS_SESSION_TOKEN", *out.Credentials.SessionToken)
+}
