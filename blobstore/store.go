@@ -37,15 +37,19 @@ func (s *Store) Driver() Driver { return s.driver }
 // Close releases the store's connections.
 func (s *Store) Close() error { return s.driver.Close() }
 
-// Put durably stores r under key, whole or not at all. size is -1 if unknown.
-// If size is known and r is an io.ReaderAt, it is read from offset 0, and a
-// failed upload is tried again.
+// Put durably stores r under key, whole or not at all. size is -1 if unknown;
+// any other length than size is an error. If size is known and r is an
+// io.ReaderAt, it is read from offset 0, and a failed upload is tried again.
 func (s *Store) Put(ctx context.Context, key string, r io.Reader, size int64) error {
 	return s.call(ctx, "put", key, func() (again bool, err error) {
 		if at, ok := r.(io.ReaderAt); ok && size >= 0 {
+			// The section would hide the rest from the driver.
+			if n, _ := at.ReadAt(make([]byte, 1), size); n > 0 {
+				return false, fmt.Errorf("the source is longer than the stated %d bytes", size)
+			}
 			return true, s.driver.Put(ctx, key, io.NewSectionReader(at, 0, size), size)
 		}
-		return false, s.driver.Put(ctx, key, r, size)
+		return false, s.driver.Put(ctx, key, r, max(size, -1))
 	})
 }
 
@@ -74,12 +78,14 @@ func (s *Store) Copy(ctx context.Context, dst, src string) error {
 			return err
 		}
 	}
-	r, err := s.Get(ctx, src)
-	if err != nil {
-		return err
-	}
-	defer r.Close()
-	return s.Put(ctx, dst, r, -1)
+	return s.call(ctx, "copy to", dst, func() (again bool, err error) {
+		r, err := s.Get(ctx, src)
+		if err != nil {
+			return false, err // Get has had its own tries
+		}
+		defer r.Close()
+		return true, s.driver.Put(ctx, dst, r, -1)
+	})
 }
 
 // List yields the blobs and folders directly inside dir ("" for the top), in

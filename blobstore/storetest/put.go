@@ -110,9 +110,7 @@ func (s suite) wrongLength() {
 	} {
 		data := data[:test.actual]
 		s.wantRefused(fmt.Sprintf("a stream of %d bytes", len(data)), func() io.Reader { return stream(data) }, test.stated, nil)
-		if test.actual < test.stated {
-			s.wantRefused(fmt.Sprintf("a ReaderAt of %d bytes", len(data)), func() io.Reader { return bytes.NewReader(data) }, test.stated, nil)
-		}
+		s.wantRefused(fmt.Sprintf("a ReaderAt of %d bytes", len(data)), func() io.Reader { return bytes.NewReader(data) }, test.stated, nil)
 	}
 }
 

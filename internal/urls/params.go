@@ -3,6 +3,7 @@ package urls
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"net/url"
 	"slices"
@@ -94,7 +95,7 @@ func param[T any](p *Params, name string, fallback T, want string, parse func(st
 // Err reports malformed values, and parameters that nobody asked for.
 func (p *Params) Err() error {
 	errs := p.errs
-	for name := range p.values {
+	for _, name := range slices.Sorted(maps.Keys(p.values)) {
 		if slices.Contains(p.known, name) {
 			continue
 		}

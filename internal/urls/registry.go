@@ -70,10 +70,23 @@ func Parse(raw string) (*url.URL, error) {
 		return &url.URL{Scheme: scheme, Path: path, RawQuery: query}, nil
 	}
 	u, err := url.Parse(scheme + "://" + rest)
-	// An "@" after the host means that a password's "/" or "#" ended the host
-	// early. The parser's own error would quote part of that password.
-	if err != nil || u.Fragment != "" || (u.User == nil && strings.Contains(u.EscapedPath(), "@")) {
-		return nil, errors.New("the URL is malformed: check the host and port, and percent-encode any of / ? # % @ in a password")
+	// The parser's own error may quote part of a password.
+	if err != nil || u.Fragment != "" || hasStrayAt(rest) {
+		return nil, errors.New("the URL is malformed: check the host and port, and percent-encode any of / ? # % @ in a password, and @ in a path")
 	}
 	return u, nil
+}
+
+// hasStrayAt finds an "@" in the path or in a parameter's name. It means that
+// a password's "/" or "?" ended the host early, so that part of the password
+// would be looked up as a host, or quoted in an error.
+func hasStrayAt(afterScheme string) bool {
+	beforeQuery, query, _ := strings.Cut(afterScheme, "?")
+	for pair := range strings.SplitSeq(query, "&") {
+		if name, _, _ := strings.Cut(pair, "="); strings.Contains(name, "@") {
+			return true
+		}
+	}
+	_, path, _ := strings.Cut(beforeQuery, "/")
+	return strings.Contains(path, "@")
 }

@@ -1,0 +1,106 @@
+package urls_test
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/claimbus/claimbus/internal/urls"
+)
+
+func TestParse(t *testing.T) {
+	for raw, want := range map[string]string{
+		"file:///var/my blobs/100%#1":     "file||/var/my blobs/100%#1|",
+		`FILE://C:\blobs?create=false`:    `file||C:\blobs|create=false`,
+		" sqlite://me@home/queue.db\n":    "sqlite||me@home/queue.db|",
+		"mem://":                          "mem|||",
+		"amqp://u:p%2F@ss@[::1]:5672/%2F": "amqp|[::1]:5672|//|",
+		"sftp://u@host/me%40corp?key=a@b": "sftp|host|/me@corp|key=a@b",
+	} {
+		u, err := urls.Parse(raw)
+		if err != nil {
+			t.Errorf("Parse(%q): %v", raw, err)
+		} else if got := strings.Join([]string{u.Scheme, u.Host, u.Path, u.RawQuery}, "|"); got != want {
+			t.Errorf("Parse(%q) = %s, want %s", raw, got, want)
+		}
+	}
+}
+
+func TestParseRefusesWithoutQuoting(t *testing.T) {
+	for _, raw := range []string{
+		"", "file://", "u:secret@host", "://secret",
+		"amqp://u:secret%zz@host", "amqp://u:secret@host:port", "amqp://u:secret\n@host",
+		"amqp://u:secret/x@host", "amqp://u:12/secret@host", "amqp://u:x@secret/x@host",
+		"amqp://u:12?secret@host", "amqp://u:x@secret?x@host", "amqp://u:12#secret@host",
+	} {
+		if u, err := urls.Parse(raw); err == nil || strings.Contains(err.Error(), "secret") {
+			t.Errorf("Parse(%q) = %v, %v; want an error without the password", raw, u, err)
+		}
+	}
+}
+
+func read(query string) (string, error) {
+	p := urls.ParamsOf(&url.URL{Scheme: "x", RawQuery: query})
+	return fmt.Sprintf("%v %v %v %v %v %v",
+		p.String("s", "none"), p.Bool("b", true), p.Int("i", 7), p.Bytes("size", 1), p.Duration("d", time.Second), p.All("all")), p.Err()
+}
+
+func TestParams(t *testing.T) {
+	for query, want := range map[string]string{
+		"": "none true 7 1 1s []",
+		"s=a%26b&b=false&i=0&size=64KiB&d=2m&all=1&all=2": "a&b false 0 65536 2m0s [1 2]",
+	} {
+		if got, err := read(query); got != want || err != nil {
+			t.Errorf("%q gives %s, %v; want %s", query, got, err, want)
+		}
+	}
+}
+
+func TestBadParams(t *testing.T) {
+	for query, want := range map[string]string{
+		"typo=secret":   `unknown parameter "typo" (known: s, b, i, size, d, all)`,
+		"s=secret&s=2":  `"s" is given more than once`,
+		"s=secret%zz":   "malformed",
+		"s=secret;b=1":  "malformed",
+		"b=secret":      `"b" must be true or false`,
+		"i=-1":          `"i" must be a whole number`,
+		"i=99999999999": `"i" must be a whole number`,
+		"size=-1":       `"size" must be a size`,
+		"size=secret":   `"size" must be a size`,
+		"d=0s":          `"d" must be a positive duration`,
+		"d=5":           `"d" must be a positive duration`,
+	} {
+		_, err := read(query)
+		if text := fmt.Sprint(err); !strings.Contains(text, want) || strings.Contains(text, "secret") {
+			t.Errorf("%q gives %v; want %q and no value", query, err, want)
+		}
+	}
+}
+
+func TestRegistry(t *testing.T) {
+	registry := urls.Registry[[]string]{Packages: map[string]string{"s3": "blobstore/s3store"}}
+	open := func(_ context.Context, u *url.URL) ([]string, error) { return []string{u.Host}, nil }
+	registry.Register("b", open)
+	registry.Register("a", open)
+	if got, err := registry.Open(t.Context(), &url.URL{Scheme: "a", Host: "host"}); !slices.Equal(got, []string{"host"}) {
+		t.Errorf("Open = %q, %v", got, err)
+	}
+	for scheme, want := range map[string]string{
+		"s3": `import _ "github.com/claimbus/claimbus/blobstore/s3store"`,
+		"c":  `unknown URL scheme "c" (registered: a, b)`,
+	} {
+		if _, err := registry.Open(t.Context(), &url.URL{Scheme: scheme}); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("Open(%s) = %v, want %q", scheme, err, want)
+		}
+	}
+	defer func() {
+		if recover() == nil {
+			t.Error("a scheme was registered twice")
+		}
+	}()
+	registry.Register("a", open)
+}
