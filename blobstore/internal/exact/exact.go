@@ -45,9 +45,6 @@ func (r *Reader) Read(p []byte) (int, error) {
 	return n, r.err
 }
 
-// Count is the number of bytes read so far.
-func (r *Reader) Count() int64 { return r.count }
-
 // Err is the failure of the source or the context, if there was one. It tells
 // that from a failure of the store, whatever a client library made of it.
 func (r *Reader) Err() error {

@@ -1,0 +1,144 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/blobstore/internal/staged"
+)
+
+const (
+	// A stream keeps its slot only this long. So a burst of short ones shares a
+	// few sessions, and long ones cannot starve the calls that they wait for.
+	streamSlotTime = 250 * time.Millisecond
+	pingAfter      = time.Second
+	closeAfter     = 30 * time.Second
+)
+
+// pool is a [staged.Source].
+type pool struct {
+	login   func(*Line) (Session, error)
+	timeout time.Duration
+	slots   chan struct{}
+
+	mu          sync.Mutex
+	idle        []*session // the most recently used last
+	lastFailure time.Time
+	closed      bool
+}
+
+func (p *pool) Acquire(ctx context.Context, pace staged.Pace) (staged.Conn, func(error), error) {
+	select {
+	case p.slots <- struct{}{}:
+	case <-ctx.Done():
+		return nil, nil, ctx.Err()
+	}
+	freeSlot := sync.OnceFunc(func() { <-p.slots })
+	s, err := p.take(ctx)
+	if err != nil {
+		freeSlot()
+		return nil, nil, err
+	}
+	stopTimer := func() bool { return false }
+	if pace == staged.CallerPace {
+		stopTimer = time.AfterFunc(streamSlotTime, freeSlot).Stop
+	}
+	return s, func(outcome error) {
+		stopTimer()
+		p.give(s, outcome)
+		freeSlot()
+	}, nil
+}
+
+func (p *pool) take(ctx context.Context) (*session, error) {
+	s, doubtful, err := p.popIdle()
+	if err != nil {
+		return nil, err
+	}
+	if s != nil {
+		s.begin(ctx)
+		if !doubtful || s.Ping() == nil {
+			return s, nil
+		}
+		s.close()
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		p.closeIdle(func(*session) bool { return true }) // they have idled even longer
+	}
+	s = &session{line: newLine(p.timeout)}
+	s.begin(ctx)
+	if s.Session, err = p.login(s.line); err != nil {
+		err = s.line.explain(err)
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// popIdle returns nil if no session is idle. One that may have died is checked
+// first, since a streamed put cannot be tried again.
+func (p *pool) popIdle() (s *session, doubtful bool, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return nil, false, staged.ErrClosed
+	}
+	last := len(p.idle) - 1
+	if last < 0 {
+		return nil, false, nil
+	}
+	s = p.idle[last]
+	p.idle = slices.Delete(p.idle, last, last+1)
+	s.expiry.Stop()
+	return s, time.Since(s.idleSince) > pingAfter || !s.idleSince.After(p.lastFailure), nil
+}
+
+// give keeps a session only if its work went well: after a failure, a reply
+// may be still to come.
+func (p *pool) give(s *session, outcome error) {
+	healthy := s.end() && (outcome == nil || errors.Is(outcome, blobstore.ErrNotFound))
+	p.mu.Lock()
+	keep := healthy && !p.closed
+	if keep {
+		s.idleSince = time.Now()
+		s.expiry = time.AfterFunc(closeAfter, func() { p.closeIdle(func(idle *session) bool { return idle == s }) })
+		p.idle = append(p.idle, s)
+	} else {
+		p.lastFailure = time.Now()
+	}
+	p.mu.Unlock()
+	if !keep {
+		s.close()
+	}
+}
+
+func (p *pool) closeIdle(which func(*session) bool) {
+	var closing []*session
+	p.mu.Lock()
+	p.idle = slices.DeleteFunc(p.idle, func(s *session) bool {
+		if which(s) {
+			s.expiry.Stop()
+			closing = append(closing, s)
+			return true
+		}
+		return false
+	})
+	p.mu.Unlock()
+	for _, s := range closing {
+		s.close()
+	}
+}
+
+// Close closes the idle sessions now, and each busy one as its call ends.
+func (p *pool) Close() error {
+	p.mu.Lock()
+	p.closed = true
+	p.mu.Unlock()
+	p.closeIdle(func(*session) bool { return true })
+	return nil
+}

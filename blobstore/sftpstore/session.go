@@ -1,0 +1,184 @@
+package sftpstore
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"iter"
+	"os"
+	"path"
+
+	"github.com/pkg/sftp"
+	"golang.org/x/crypto/ssh"
+
+	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/blobstore/internal/staged"
+)
+
+// syncStep bounds what one sync has to write, so that it ends within the timeout.
+const syncStep = 256 << 20
+
+// session is a remote.Session.
+type session struct {
+	conn              *ssh.Client
+	client            *sftp.Client
+	root              string
+	dirMode, fileMode fs.FileMode
+}
+
+func (s *session) path(name string) string { return path.Join(s.root, name) }
+
+func (s *session) Close() error { return s.conn.Close() }
+
+func (s *session) Ping() error {
+	_, err := s.client.Stat(s.root)
+	return err
+}
+
+func (s *session) has(extension string) bool {
+	_, ok := s.client.HasExtension(extension)
+	return ok
+}
+
+func (s *session) canSync() bool { return s.has("fsync@openssh.com") }
+
+func (s *session) Create(name string, r io.Reader) error {
+	f, err := s.client.OpenFile(s.path(name), os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	_ = f.Chmod(s.fileMode) // a server that refuses sets permissions by itself
+	for written := int64(syncStep); written == syncStep; {
+		written, err = f.ReadFromWithConcurrency(io.LimitReader(r, syncStep), 0)
+		if err == nil && s.canSync() {
+			err = f.Sync()
+		}
+		if _, fromServer := errors.AsType[*sftp.StatusError](err); fromServer {
+			return fmt.Errorf("the server could not write; its disk or quota may be full: %w", err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return f.Close()
+}
+
+func (s *session) Size(name string) (int64, error) { return fileSize(s.client.Stat(s.path(name))) }
+
+func fileSize(info fs.FileInfo, err error) (int64, error) {
+	if err != nil {
+		return 0, err
+	}
+	if !info.Mode().IsRegular() {
+		return 0, fs.ErrNotExist
+	}
+	return info.Size(), nil
+}
+
+func (s *session) Open(name string, offset int64) (io.ReadCloser, int64, error) {
+	f, err := s.client.Open(s.path(name))
+	if err != nil {
+		return nil, 0, err
+	}
+	size, err := fileSize(f.Stat())
+	if err == nil {
+		_, err = f.Seek(offset, io.SeekStart)
+	}
+	if err != nil {
+		_ = f.Close()
+		return nil, 0, err
+	}
+	// Only WriteTo keeps many reads in flight.
+	r, w := io.Pipe()
+	closed := make(chan error, 1)
+	go func() {
+		_, err := f.WriteTo(w)
+		_ = w.CloseWithError(err)
+		closed <- f.Close()
+	}()
+	return download{r, closed}, size, nil
+}
+
+type download struct {
+	*io.PipeReader
+	closed <-chan error
+}
+
+func (d download) Close() error {
+	_ = d.PipeReader.Close()
+	return <-d.closed
+}
+
+func (s *session) Rename(from, to string) error {
+	rename := s.client.Rename // which by the standard does not replace
+	if s.has("posix-rename@openssh.com") {
+		rename = s.client.PosixRename
+	}
+	err := rename(s.path(from), s.path(to))
+	if err == nil {
+		return s.syncName(to)
+	}
+	// Some servers answer every failure alike.
+	if errors.Is(s.CheckDir(path.Dir(to)), fs.ErrNotExist) {
+		return staged.Mark(err, fs.ErrNotExist)
+	}
+	return err
+}
+
+// syncName syncs the folder of name, on a server that lets a folder be opened
+// and synced like a file, as OpenSSH does.
+func (s *session) syncName(name string) error {
+	if !s.canSync() {
+		return nil
+	}
+	dir, err := s.client.Open(s.path(path.Dir(name)))
+	if err == nil {
+		err = errors.Join(dir.Sync(), dir.Close())
+	}
+	_, refused := errors.AsType[*sftp.StatusError](err)
+	if refused || errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
+		return nil
+	}
+	return err
+}
+
+func (s *session) Remove(name string) error {
+	err := s.client.Remove(s.path(name))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && s.CheckDir(name) == nil {
+		return fs.ErrNotExist // a folder, so no blob
+	}
+	return err
+}
+
+func (s *session) ReadDir(dir string) (iter.Seq2[blobstore.Entry, error], error) {
+	infos, err := s.client.ReadDir(s.path(dir))
+	if err != nil {
+		return nil, err
+	}
+	entries := make([]blobstore.Entry, 0, len(infos))
+	for _, info := range infos {
+		if entry, ok := staged.EntryOf(info); ok {
+			entries = append(entries, entry)
+		}
+	}
+	return staged.Entries(entries), nil
+}
+
+func (s *session) CheckDir(dir string) error {
+	info, err := s.client.Stat(s.path(dir))
+	if err == nil && !info.IsDir() {
+		return fs.ErrNotExist
+	}
+	return err
+}
+
+func (s *session) MakeDir(dir string) error {
+	if err := s.client.Mkdir(s.path(dir)); err != nil {
+		return err
+	}
+	_ = s.client.Chmod(s.path(dir), s.dirMode) // as in Create
+	return s.syncName(dir)
+}
+
+func (s *session) RemoveDir(dir string) error { return s.client.RemoveDirectory(s.path(dir)) }
