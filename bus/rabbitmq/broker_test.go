@@ -30,26 +30,30 @@ func runSuite(t *testing.T, brokerURL string) {
 func TestBroker(t *testing.T) {
 	brokerURL := testsvc.RabbitMQURL(t)
 	runSuite(t, brokerURL)
-	together(t, brokerURL, map[string]func(*fixture){
-		"OthersReadOurMessages":  testOthersReadOurMessages,
-		"WeReadTheirMessages":    testWeReadTheirMessages,
-		"ExistingResources":      testExistingResources,
-		"FullQueue":              testFullQueue,
-		"DeletedQueue":           testDeletedQueue,
-		"DelayQueues":            testDelayQueues,
-		"LongNames":              testLongNames,
-		"Inspect":                testInspect,
-		"WrongLogin":             testWrongLogin,
-		"SettlingOutOfOrder":     testSettlingOutOfOrder,
-		"PrefetchChanges":        testPrefetchChanges,
-		"OneWriteForABatch":      testOneWriteForABatch,
-		"Outage":                 testOutage,
-		"CutDuringLogin":         testCutDuringLogin,
-		"SilentNetwork":          testSilentNetwork,
-		"BlockedWrite":           testBlockedWrite,
-		"StaleAcknowledgement":   testStaleAcknowledgement,
-		"SecondGreetingExplains": testSecondGreeting,
-	})
+	together(t, brokerURL, driverTests())
+}
+
+func driverTests() map[string]func(*fixture) {
+	return map[string]func(*fixture){
+		"OthersReadOurMessages": testOthersReadOurMessages,
+		"WeReadTheirMessages":   testWeReadTheirMessages,
+		"ExistingResources":     testExistingResources,
+		"FullQueue":             testFullQueue,
+		"DeletedQueue":          testDeletedQueue,
+		"DelayQueues":           testDelayQueues,
+		"LongNames":             testLongNames,
+		"Inspect":               testInspect,
+		"WrongLogin":            testWrongLogin,
+		"SettlingOutOfOrder":    testSettlingOutOfOrder,
+		"PrefetchChanges":       testPrefetchChanges,
+		"OneWriteForABatch":     testOneWriteForABatch,
+		"Outage":                testOutage,
+		"CutDuringLogin":        testCutDuringLogin,
+		"SilentNetwork":         testSilentNetwork,
+		"BlockedWrite":          testBlockedWrite,
+		"StaleAcknowledgement":  testStaleAcknowledgement,
+		"SecondGreeting":        testSecondGreeting,
+	}
 }
 
 func testOthersReadOurMessages(f *fixture) {
@@ -148,13 +152,15 @@ func testDelayQueues(f *fixture) {
 
 func testLongNames(f *fixture) {
 	tr := f.open()
-	q := transport.Address{Name: uniqueName() + strings.Repeat("é", 110)}
-	f.must(tr.Declare(f.ctx, q.Name, nil))
-	f.must(send(f.ctx, tr, q, delayed(time.Second))...)
-	f.receive(f.receiver(tr, q, 1), 1)
-	f.must(tr.Remove(f.ctx, q.Name))
+	for _, padding := range []string{strings.Repeat("x", 238), strings.Repeat("é", 55)} {
+		q := transport.Address{Name: uniqueName() + padding}
+		f.must(tr.Declare(f.ctx, q.Name, nil))
+		f.must(send(f.ctx, tr, q, delayed(time.Second))...)
+		f.receive(f.receiver(tr, q, 1), 1)
+		f.must(tr.Remove(f.ctx, q.Name))
+	}
 
-	for _, name := range []string{"", strings.Repeat("x", 256), "a\nb", "\xff"} {
+	for _, name := range []string{"", strings.Repeat("x", 256), strings.Repeat("é", 110), "a\nb", "\xff"} {
 		err := send(f.ctx, tr, transport.Address{Name: name}, message(1))[0]
 		if err == nil || errors.Is(err, transport.ErrUnavailable) || tr.Declare(f.ctx, "q", []string{name}) == nil {
 			f.Errorf("name %q: %v", name, err)

@@ -39,7 +39,7 @@ func destination(to transport.Address, delay time.Duration) (exchange, key strin
 }
 
 func delayQueueName(queue string, step time.Duration) string {
-	const longest = 200 // with the suffix, within the limit on names
+	const longest = 100 // with the suffix, within longestNonASCIIName
 	if len(queue) > longest {
 		digest := sha256.Sum256([]byte(queue))
 		queue = fmt.Sprintf("%s~%x", strings.ToValidUTF8(queue[:longest-32], ""), digest[:12])

@@ -25,6 +25,10 @@ const (
 	maxBatch     = 256
 	concurrency  = 4
 
+	// longestNonASCIIName is in bytes. Looking up a missing queue with a much
+	// longer such name crashes the connection on RabbitMQ 4.2.
+	longestNonASCIIName = 128
+
 	firstRedialPause   = 50 * time.Millisecond
 	longestRedialPause = 5 * time.Second
 )
@@ -86,6 +90,8 @@ func checkNames(names ...string) error {
 			return errors.New("the queue or topic name is empty")
 		case len(name) > maxShortString:
 			return fmt.Errorf("the name %.40q… is over RabbitMQ's limit of %d bytes", name, maxShortString)
+		case len(name) > longestNonASCIIName && utf8.RuneCountInString(name) < len(name):
+			return fmt.Errorf("the name %.40q… is not ASCII, and so may have %d bytes at most", name, longestNonASCIIName)
 		case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
 			return fmt.Errorf("the name %q must be UTF-8 with no control characters", name)
 		}

@@ -101,7 +101,7 @@ func (r *receiver) steer(n int) error {
 	}
 	r.consumers++
 	c := &consumer{tag: "claimbus-" + strconv.Itoa(r.consumers), prefetch: n, stopping: make(chan struct{}), stopped: make(chan struct{})}
-	deliveries, err := r.channel.Consume(r.queue, c.tag, false, false, false, false, amqp.Table{"x-consumer-timeout": consumerTimeout})
+	deliveries, err := r.channel.Consume(r.queue, c.tag, false, false, false, false, nil)
 	if err != nil {
 		return err
 	}

@@ -37,7 +37,7 @@ type RabbitMQ struct {
 }
 
 // StartRabbitMQ starts a broker, with extra lines for its rabbitmq.conf.
-// CLAIMBUS_TEST_RABBITMQ_BIN names a folder with the programs of another version.
+// CLAIMBUS_TEST_RABBITMQ_BIN may name a folder with another version's programs.
 func StartRabbitMQ(t testing.TB, config ...string) *RabbitMQ {
 	t.Helper()
 	return StartRabbitMQCluster(t, 1, config...)[0]
@@ -50,6 +50,16 @@ func StartRabbitMQCluster(t testing.TB, size int, config ...string) []*RabbitMQ 
 	if bin == "" {
 		bin = Conda(t, "rabbitmq-4.2.5", "rabbitmq-server=4.2.5")
 	}
+	return startRabbitNodes(t, bin, size, config)
+}
+
+// StartOldestRabbitMQ is [StartRabbitMQ] for the oldest supported version.
+func StartOldestRabbitMQ(t testing.TB, config ...string) *RabbitMQ {
+	t.Helper()
+	return startRabbitNodes(t, Conda(t, "rabbitmq-3.10.8", "rabbitmq-server=3.10.8", "erlang=25"), 1, config)[0]
+}
+
+func startRabbitNodes(t testing.TB, bin string, size int, config []string) []*RabbitMQ {
 	home := t.TempDir()
 	must(t, os.WriteFile(filepath.Join(home, ".erlang.cookie"), []byte("claimbus"), 0o400))
 
