@@ -69,7 +69,7 @@ type Options struct {
 // Transport is a [transport.Transport] over SQS and SNS.
 type Transport struct {
 	clients     Clients
-	lease       time.Duration
+	lease, wait time.Duration
 	concurrency int
 	bucket      string
 	foreign     map[transport.Address]bool // by bare name
@@ -103,7 +103,7 @@ func open(ctx context.Context, u *url.URL) (transport.Transport, error) {
 	if err := params.Err(); err != nil {
 		return nil, err
 	}
-	settings.Timeout += maxWait // a long poll is silent for that long
+	settings.Timeout = max(settings.Timeout, 3*time.Second)
 	cfg, closeIdle, err := settings.Load(ctx)
 	if err != nil {
 		return nil, err
@@ -121,6 +121,7 @@ func open(ctx context.Context, u *url.URL) (transport.Transport, error) {
 		return nil, err
 	}
 	t.closeIdle = closeIdle
+	t.wait = min(t.wait, settings.Timeout*2/3) // a long poll is silent, and must not time out
 	return t, nil
 }
 
@@ -134,6 +135,7 @@ func New(clients Clients, options Options) (*Transport, error) {
 		foreign:     map[transport.Address]bool{},
 		closeIdle:   func() {},
 	}
+	t.wait = min(t.lease, maxWait)
 	for topic, names := range map[bool][]string{false: options.ExtendedQueues, true: options.ExtendedTopics} {
 		for _, name := range names {
 			bare, err := bareName(transport.Address{Name: name, Topic: topic})
@@ -175,6 +177,3 @@ func (t *Transport) Close() error {
 	t.closeIdle()
 	return nil
 }
-
-// seconds rounds d up, since SQS counts whole seconds.
-func seconds(d time.Duration) int32 { return int32((d + time.Second - 1) / time.Second) }

@@ -16,14 +16,15 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
 	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/bus/internal/cloudqueue"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/pause"
 )
 
 func (t *Transport) queueSettings(name string) map[string]string {
 	settings := map[string]string{
-		"MessageRetentionPeriod": fmt.Sprint(seconds(maxRetention)),
-		"VisibilityTimeout":      fmt.Sprint(seconds(t.lease)),
+		"MessageRetentionPeriod": fmt.Sprint(cloudqueue.Seconds(maxRetention)),
+		"VisibilityTimeout":      fmt.Sprint(cloudqueue.Seconds(t.lease)),
 	}
 	if isFIFO(name) {
 		settings["FifoQueue"] = "true"
@@ -209,10 +210,10 @@ func (t *Transport) Inspect(ctx context.Context, queue string) ([]blobstore.Find
 		return nil, err
 	}
 	var findings []blobstore.Finding
-	if kept, err := strconv.Atoi(attributes["MessageRetentionPeriod"]); err == nil && kept < int(seconds(maxRetention)) {
+	if kept, err := strconv.Atoi(attributes["MessageRetentionPeriod"]); err == nil && kept < int(cloudqueue.Seconds(maxRetention)) {
 		findings = append(findings, blobstore.Finding{
 			Problem:   fmt.Sprintf("SQS deletes messages after %v", time.Duration(kept)*time.Second),
-			Fix:       fmt.Sprintf("set MessageRetentionPeriod to %d (14 days)", seconds(maxRetention)),
+			Fix:       fmt.Sprintf("set MessageRetentionPeriod to %d (14 days)", cloudqueue.Seconds(maxRetention)),
 			DropsData: true,
 		})
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
+	"github.com/claimbus/claimbus/bus/internal/cloudqueue"
 	"github.com/claimbus/claimbus/bus/transport"
 )
 
@@ -19,6 +20,7 @@ type receiver struct {
 	client *sqs.Client
 	url    string
 	lease  time.Duration
+	wait   time.Duration // of one long poll
 }
 
 // OpenReceiver implements [transport.Transport].
@@ -27,7 +29,7 @@ func (t *Transport) OpenReceiver(ctx context.Context, queue string, _ int) (tran
 	if err != nil {
 		return nil, err
 	}
-	return &receiver{client: t.clients.SQS, url: queueURL, lease: t.lease}, nil
+	return &receiver{client: t.clients.SQS, url: queueURL, lease: t.lease, wait: t.wait}, nil
 }
 
 func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Delivery, error) {
@@ -40,8 +42,8 @@ func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Deliver
 		out, err := r.client.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{
 			QueueUrl:                    &r.url,
 			MaxNumberOfMessages:         int32(min(limit, maxBatch)),
-			VisibilityTimeout:           seconds(r.lease),
-			WaitTimeSeconds:             seconds(min(r.lease, maxWait)),
+			VisibilityTimeout:           cloudqueue.Seconds(r.lease),
+			WaitTimeSeconds:             cloudqueue.Seconds(r.wait),
 			MessageAttributeNames:       []string{"All"},
 			MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
 		})
@@ -83,7 +85,7 @@ func delivery(m types.Message) (d *transport.Delivery, due time.Time) {
 // hide is how a FIFO queue delays one message.
 func (r *receiver) hide(ctx context.Context, d *transport.Delivery, wait time.Duration) error {
 	_, err := r.client.ChangeMessageVisibility(ctx, &sqs.ChangeMessageVisibilityInput{
-		QueueUrl: &r.url, ReceiptHandle: d.Receipt.(*string), VisibilityTimeout: seconds(wait),
+		QueueUrl: &r.url, ReceiptHandle: d.Receipt.(*string), VisibilityTimeout: cloudqueue.Seconds(wait),
 	})
 	return classify(err)
 }
@@ -134,7 +136,7 @@ func (r *receiver) changeVisibility(ctx context.Context, ds []*transport.Deliver
 	in := &sqs.ChangeMessageVisibilityBatchInput{QueueUrl: &r.url}
 	for i, d := range ds {
 		in.Entries = append(in.Entries, types.ChangeMessageVisibilityBatchRequestEntry{
-			Id: entryID(i), ReceiptHandle: d.Receipt.(*string), VisibilityTimeout: seconds(timeout),
+			Id: entryID(i), ReceiptHandle: d.Receipt.(*string), VisibilityTimeout: cloudqueue.Seconds(timeout),
 		})
 	}
 	out, err := r.client.ChangeMessageVisibilityBatch(ctx, in)

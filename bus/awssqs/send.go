@@ -3,8 +3,6 @@ package awssqs
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"strconv"
@@ -17,6 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
+	"github.com/claimbus/claimbus/bus/internal/cloudqueue"
 	"github.com/claimbus/claimbus/bus/transport"
 )
 
@@ -85,7 +84,7 @@ func (t *Transport) prepare(ctx context.Context, d *destination, m transport.Out
 	}
 	var due time.Time
 	if fifo {
-		deduplication := digest(m.ID + "\x00" + cmp.Or(m.Copy, rand.Text()))
+		deduplication := cloudqueue.DeduplicationID(&m)
 		group := groupID(cmp.Or(m.Headers[transport.GroupHeader], defaultGroup))
 		if m.Delay > 0 {
 			// The receiver hides it until it is due, which would stall a shared group.
@@ -93,7 +92,7 @@ func (t *Transport) prepare(ctx context.Context, d *destination, m transport.Out
 		}
 		e.group, e.deduplication = &group, &deduplication
 	} else {
-		e.delay = seconds(m.Delay)
+		e.delay = cloudqueue.Seconds(m.Delay)
 	}
 	e.wireMessage = encode(&m.Envelope, due)
 	return nil
@@ -102,12 +101,10 @@ func (t *Transport) prepare(ctx context.Context, d *destination, m transport.Out
 // groupID is name, or its digest where SQS would refuse it.
 func groupID(name string) string {
 	if len(name) > 128 || strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return digest(name)
+		return cloudqueue.Digest(name)
 	}
 	return name
 }
-
-func digest(s string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(s))) }
 
 // learnFromFailure updates what is known of a destination that has changed
 // since it was looked up, and returns the entry's error.

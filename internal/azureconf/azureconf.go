@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -69,6 +70,16 @@ func (s Service) Account(name string, p *urls.Params) (Account, error) {
 		return Account{}, fmt.Errorf("no Azure account: name one in the URL, or put a connection string in %s", variable)
 	}
 	return Account{connectionString: connectionString}, nil
+}
+
+var endpointHost = regexp.MustCompile(`(?i)(?:^|;)\s*Endpoint=\w+://([^/;]+)`)
+
+// Host is the host name of a Service Bus namespace.
+func (a Account) Host() string {
+	if match := endpointHost.FindStringSubmatch(a.connectionString); match != nil {
+		return match[1]
+	}
+	return a.endpoint
 }
 
 // Connect makes an SDK client with whichever of its two constructors suits the

@@ -1,0 +1,159 @@
+package servicebus
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
+
+	"github.com/claimbus/claimbus/bus/internal/cloudqueue"
+	"github.com/claimbus/claimbus/bus/transport"
+)
+
+// The properties of a message. docs/drivers/servicebus.md describes the layout.
+const (
+	layoutProperty = "claimbus"
+	idProperty     = "claimbus-id"
+	nativeLayout   = "v=1"
+	framedLayout   = "v=1 body=framed"
+
+	// maxNativeHeaders is well under the service's 32 KB for one property and 64
+	// KB for all, even in a batch, which repeats those of its first message.
+	maxNativeHeaders = 15 << 10
+	headerOverhead   = 10 // the types and lengths of a name and a value
+	// fixedOverhead covers the rest of a message, and of the batch round it.
+	fixedOverhead = 512
+)
+
+// reservedProperties cannot name a header.
+var reservedProperties = []string{"", layoutProperty, idProperty}
+
+func headerSize(e *transport.Envelope) int {
+	n := len(e.ID) + len(e.Type) + len(e.ContentType)
+	for name, value := range e.Headers {
+		n += len(name) + len(value) + headerOverhead
+	}
+	return n
+}
+
+// Size implements [transport.Transport].
+func (t *Transport) Size(_ transport.Address, e *transport.Envelope) int { return size(e) }
+
+func size(e *transport.Envelope) int {
+	headers := headerSize(e)
+	return fixedOverhead + len(e.Body) + headers + min(headers, maxNativeHeaders)
+}
+
+// fitsProperties reports whether AMQP's strings and symbols can hold e's headers.
+func fitsProperties(e *transport.Envelope) bool {
+	for name, value := range e.Headers {
+		if !utf8.ValidString(name) || !utf8.ValidString(value) || slices.Contains(reservedProperties, name) {
+			return false
+		}
+	}
+	return headerSize(e) <= maxNativeHeaders && utf8.ValidString(e.ID) && utf8.ValidString(e.Type) &&
+		!strings.ContainsFunc(e.ContentType, func(r rune) bool { return r < ' ' || r > '~' })
+}
+
+func encode(m *transport.Outgoing) *azservicebus.Message {
+	// Duplicate detection goes by MessageID, so a retry must have its own.
+	out := &azservicebus.Message{MessageID: new(cloudqueue.DeduplicationID(m))}
+	if m.Delay > 0 {
+		out.ScheduledEnqueueTime = new(time.Now().Add(m.Delay))
+	}
+	if !fitsProperties(&m.Envelope) {
+		out.Body, out.ApplicationProperties = transport.Frame(&m.Envelope), map[string]any{layoutProperty: framedLayout}
+		return out
+	}
+	out.Body, out.ApplicationProperties = m.Body, map[string]any{layoutProperty: nativeLayout, idProperty: m.ID}
+	for name, value := range m.Headers {
+		out.ApplicationProperties[name] = value
+	}
+	if m.Type != "" {
+		out.Subject = &m.Type
+	}
+	if m.ContentType != "" {
+		out.ContentType = &m.ContentType
+	}
+	return out
+}
+
+// decode undoes encode. With an error, the envelope holds the message as it came.
+func decode(m *azservicebus.ReceivedMessage) (transport.Envelope, error) {
+	e := transport.Envelope{ID: m.MessageID, Type: cloudqueue.Value(m.Subject), ContentType: cloudqueue.Value(m.ContentType)}
+	if len(m.ApplicationProperties) > 0 {
+		e.Headers = make(map[string]string, len(m.ApplicationProperties))
+	}
+	for name, value := range m.ApplicationProperties {
+		e.Headers[name] = propertyText(value)
+	}
+	var err error
+	if e.Body, err = body(m); err != nil {
+		return e, err
+	}
+	layout, ours := e.Headers[layoutProperty]
+	switch {
+	case !ours:
+		return e, nil
+	case layout == nativeLayout:
+		e.ID = e.Headers[idProperty]
+		delete(e.Headers, idProperty)
+		delete(e.Headers, layoutProperty)
+		return e, nil
+	case layout == framedLayout:
+		inner, framed, err := transport.Unframe(e.Body)
+		if !framed {
+			err = errors.New("the body is not a frame")
+		}
+		if err != nil {
+			return e, err
+		}
+		return inner, nil
+	}
+	versionField, _, _ := strings.Cut(layout, " ")
+	if version, _ := strconv.Atoi(strings.TrimPrefix(versionField, "v=")); version > 1 {
+		return e, fmt.Errorf("message layout %d: %w", version, transport.ErrNewerFormat)
+	}
+	return e, fmt.Errorf("property %q names no layout", layoutProperty)
+}
+
+// body also reads what the SDK gives as empty: the bodies of JMS and other AMQP
+// senders, in a value or in several sections.
+func body(m *azservicebus.ReceivedMessage) ([]byte, error) {
+	raw := m.RawAMQPMessage.Body
+	switch value := raw.Value.(type) {
+	case string:
+		return []byte(value), nil
+	case []byte:
+		return value, nil
+	case nil:
+		if len(raw.Sequence) > 0 {
+			return fmt.Append(nil, raw.Sequence), errors.New("the body is an AMQP sequence, not bytes or text")
+		}
+	default:
+		return fmt.Append(nil, value), fmt.Errorf("the body is an AMQP value of type %T, not bytes or text", value)
+	}
+	if len(raw.Data) == 1 {
+		return raw.Data[0], nil
+	}
+	return slices.Concat(raw.Data...), nil
+}
+
+func propertyText(value any) string {
+	switch value := value.(type) {
+	case nil:
+		return ""
+	case string:
+		return value
+	case []byte:
+		return string(value)
+	case time.Time:
+		return value.UTC().Format(time.RFC3339Nano)
+	}
+	return fmt.Sprint(value)
+}
