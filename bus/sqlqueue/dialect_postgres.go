@@ -1,0 +1,86 @@
+package sqlqueue
+
+import (
+	"context"
+	"time"
+
+	"github.com/claimbus/claimbus/internal/sqldb"
+)
+
+// A queue's statistics are always out of date: a plan made while it was empty
+// reads the whole table for each batch once there is a backlog. So the
+// statements that search it are functions, which can forbid such plans.
+const (
+	byIndex = "LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off"
+
+	postgresSchema1 = `
+CREATE TABLE @queues (name text PRIMARY KEY);
+CREATE TABLE @subscriptions (topic text, queue text, PRIMARY KEY (topic, queue));
+CREATE TABLE @messages (
+	id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+	queue text COLLATE "C" NOT NULL,
+	visible_at timestamptz NOT NULL,
+	deliveries bigint NOT NULL DEFAULT 0,
+	frame bytea NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_cost_delay = 0);
+ALTER TABLE @messages ALTER frame SET STORAGE EXTERNAL;
+CREATE INDEX @messages_due ON @messages (queue, visible_at, id);
+
+CREATE FUNCTION @lease(text, bigint, timestamptz) RETURNS SETOF @messages ` + byIndex + ` AS $$ BEGIN
+	RETURN QUERY UPDATE @messages SET visible_at = $3, deliveries = deliveries + 1
+	WHERE id = ANY (ARRAY(
+		SELECT id FROM @messages WHERE queue = $1 COLLATE "C" AND visible_at <= statement_timestamp()
+		ORDER BY visible_at, id LIMIT $2 FOR UPDATE SKIP LOCKED))
+	RETURNING *;
+END $$;
+
+CREATE FUNCTION @due(text) RETURNS timestamptz ` + byIndex + ` AS $$ BEGIN
+	RETURN (SELECT visible_at FROM @messages WHERE queue = $1 COLLATE "C" ORDER BY visible_at LIMIT 1);
+END $$;
+
+CREATE FUNCTION @ack(bigint[], bigint[]) RETURNS TABLE (message bigint, delivery bigint) ` + byIndex + ` AS $$ BEGIN
+	RETURN QUERY DELETE FROM @messages
+	WHERE id = ANY ($1) AND ((id, deliveries) IN (SELECT * FROM unnest($1, $2))) IS TRUE
+	RETURNING id, deliveries;
+END $$;
+
+CREATE FUNCTION @move(bigint[], bigint[], timestamptz) RETURNS TABLE (message bigint, delivery bigint, source text) ` + byIndex + ` AS $$ BEGIN
+	RETURN QUERY UPDATE @messages SET visible_at = $3
+	WHERE id = ANY ($1) AND ((id, deliveries) IN (SELECT * FROM unnest($1, $2))) IS TRUE
+	RETURNING id, deliveries, queue;
+END $$`
+)
+
+// channel is where the name of a queue is sent when it gets a message.
+const channel = "@messages"
+
+func postgresDialect(prefix string) dialect {
+	// Not now(), which in a caller's transaction is when that began.
+	const (
+		now   = "statement_timestamp()"
+		later = now + " + $3::bigint * interval '1 millisecond'"
+	)
+	return dialect{
+		schema:       sqldb.Schema{Dialect: sqldb.Postgres, Component: prefix + "queue", Steps: []string{named(prefix, postgresSchema1)}},
+		concurrency:  2,
+		shortestPoll: 20 * time.Millisecond,
+		longestPoll:  time.Second,
+
+		insert: func(ctx context.Context, db sqldb.Querier, targets, name string, rows batch) (bool, error) {
+			return changedRows(db.ExecContext(ctx, named(prefix, `WITH target AS (`+targets+`), stored AS (
+				INSERT INTO @messages (queue, visible_at, frame)
+				SELECT queue, `+now+` + delay * interval '1 millisecond', frame
+				FROM target, unnest($2::bigint[], $3::bytea[]) WITH ORDINALITY AS batch (delay, frame, n) ORDER BY n)
+				SELECT pg_notify('`+channel+`', queue) FROM target`), name, rows.delays, rows.frames))
+		},
+		array: func(numbers []int64) any { return numbers },
+
+		now:      now,
+		writable: "SELECT current_setting('transaction_read_only') = 'off'",
+		lease:    named(prefix, "SELECT id, deliveries, frame FROM @lease($1, $2, "+later+")"),
+		due:      named(prefix, "SELECT ceil(extract(epoch FROM @due($1) - "+now+") * 1000)::bigint FROM @queues WHERE name = $1"),
+		ack:      named(prefix, "SELECT message, delivery FROM @ack($1, $2)"),
+		release:  named(prefix, "SELECT message, delivery FROM @move($1, $2, 'epoch'), pg_notify('"+channel+"', source)"),
+		extend:   named(prefix, "SELECT message, delivery FROM @move($1, $2, "+later+")"),
+	}
+}

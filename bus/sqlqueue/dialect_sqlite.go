@@ -1,0 +1,80 @@
+package sqlqueue
+
+import (
+	"context"
+	"database/sql"
+	"strconv"
+	"time"
+
+	"github.com/claimbus/claimbus/internal/sqldb"
+)
+
+// AUTOINCREMENT never gives an ID out again, so a stale receipt matches no new
+// message.
+const sqliteSchema1 = `
+CREATE TABLE @queues (name TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE @subscriptions (topic TEXT, queue TEXT, PRIMARY KEY (topic, queue)) WITHOUT ROWID;
+CREATE TABLE @messages (
+	id INTEGER PRIMARY KEY AUTOINCREMENT,
+	queue TEXT NOT NULL,
+	visible_at INTEGER NOT NULL,
+	deliveries INTEGER NOT NULL DEFAULT 0,
+	frame BLOB NOT NULL
+);
+CREATE INDEX @messages_due ON @messages (queue, visible_at)`
+
+// sqliteDialect writes ?2, not $2, which some drivers number by its position.
+func sqliteDialect(prefix string) dialect {
+	const (
+		now     = "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)"
+		matched = ` WHERE (id, deliveries) IN (SELECT value, ?2 ->> key FROM json_each(?1)) RETURNING id, deliveries`
+	)
+	return dialect{
+		schema:       sqldb.Schema{Dialect: sqldb.SQLite, Component: prefix + "queue", Steps: []string{named(prefix, sqliteSchema1)}},
+		concurrency:  1,
+		shortestPoll: time.Millisecond,
+		longestPoll:  50 * time.Millisecond,
+
+		insert: func(ctx context.Context, db sqldb.Querier, targets, name string, rows batch) (routed bool, err error) {
+			insert, err := db.(*sql.Tx).PrepareContext(ctx, named(prefix,
+				"WITH target AS ("+targets+") INSERT INTO @messages (queue, visible_at, frame) SELECT queue, "+now+" + ?2, ?3 FROM target"))
+			if err != nil {
+				return false, err
+			}
+			defer insert.Close()
+			// The transaction has the write lock after the first row, so the rest cannot
+			// block, and watching a context costs the driver a goroutine for each.
+			locked := context.WithoutCancel(ctx)
+			for i, frame := range rows.frames {
+				if routed, err = changedRows(insert.ExecContext(ctx, name, rows.delays[i], frame)); !routed {
+					break
+				}
+				ctx = locked
+			}
+			return routed, err
+		},
+		insertNeedsTx: true,
+		array:         jsonArray,
+
+		now:      now,
+		writable: "SELECT NOT query_only FROM pragma_query_only",
+		lease: named(prefix, `UPDATE @messages SET visible_at = `+now+` + ?3, deliveries = deliveries + 1
+			WHERE id IN (SELECT id FROM @messages WHERE queue = ?1 AND visible_at <= `+now+` ORDER BY visible_at, id LIMIT ?2)
+			RETURNING id, deliveries, frame`),
+		due:     named(prefix, "SELECT (SELECT min(visible_at) FROM @messages WHERE queue = ?1) - "+now+" FROM @queues WHERE name = ?1"),
+		ack:     named(prefix, "DELETE FROM @messages"+matched),
+		release: named(prefix, "UPDATE @messages SET visible_at = 0"+matched),
+		extend:  named(prefix, "UPDATE @messages SET visible_at = "+now+" + ?3"+matched),
+	}
+}
+
+func jsonArray(numbers []int64) any {
+	text := []byte{'['}
+	for i, n := range numbers {
+		if i > 0 {
+			text = append(text, ',')
+		}
+		text = strconv.AppendInt(text, n, 10)
+	}
+	return string(append(text, ']'))
+}

@@ -1,0 +1,105 @@
+package sqlqueue_test
+
+import (
+	"crypto/rand"
+	"errors"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/claimbus/claimbus/bus/sqlqueue"
+	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/internal/testsvc"
+)
+
+const (
+	sessions  = " FROM pg_stat_activity WHERE datname = current_database() AND "
+	listeners = sessions + "state = 'idle' AND query LIKE 'LISTEN%'"
+)
+
+func testNotify(d *database) {
+	sender, listener := d.declared(sqlqueue.Config{Lease: time.Hour}), d.transport(sqlqueue.Config{Lease: time.Hour})
+	listener.PollRarely()
+	r := d.receiver(listener)
+	// after runs a step once the receiver has had time to fall asleep.
+	after := func(step func() error, id string) {
+		done := make(chan error, 1)
+		time.AfterFunc(100*time.Millisecond, func() { done <- step() })
+		d.expect(r, id)
+		d.must(<-done)
+	}
+	d.await("SELECT count(*)" + listeners)
+	after(func() error { return d.send(sender, jobs, "sent") }, "sent")
+
+	other := d.receiver(sender)
+	d.must(d.send(sender, jobs, "released"))
+	d.expect(other, "released")
+	after(other.Close, "released")
+
+	d.exec("SELECT pg_terminate_backend(pid)" + listeners)
+	after(func() error { return d.send(sender, jobs, "while away") }, "while away")
+	d.must(listener.Close(), sender.Close())
+	d.await("SELECT (count(*) = 0)::int" + listeners)
+}
+
+func testLeastPermissions(d *database) {
+	d.declared(sqlqueue.Config{})
+	role := "claimbus_test_" + strings.ToLower(rand.Text())
+	d.exec("CREATE ROLE " + role + " LOGIN PASSWORD 's3cret'")
+	defer d.exec("DROP OWNED BY " + role + "; DROP ROLE " + role)
+	u, err := url.Parse(d.url)
+	d.must(err)
+	u.User = url.UserPassword(role, "s3cret")
+	tr, err := transport.Open(d.ctx, u.String())
+	d.must(err)
+	defer tr.Close()
+
+	d.exec("GRANT SELECT ON claimbus_schema, claimbus_queues, claimbus_subscriptions TO " + role)
+	if err := d.send(tr, jobs, "a"); !errors.Is(err, transport.ErrDenied) || errors.Is(err, transport.ErrOutcomeUnknown) {
+		d.Errorf("got %v, want ErrDenied alone", err)
+	}
+	d.exec("GRANT INSERT ON claimbus_messages TO " + role)
+	d.must(d.send(tr, jobs, "a"))
+	d.exec("GRANT SELECT, UPDATE, DELETE ON claimbus_messages TO " + role)
+	r := d.receiver(tr)
+	d.must(d.settle(r, transport.Ack, d.expect(r, "a")...)...)
+	d.exec("GRANT INSERT ON claimbus_queues, claimbus_subscriptions TO " + role)
+	d.must(tr.Declare(d.ctx, "more", []string{"news"}))
+}
+
+func testRestart(d *database, server *testsvc.PostgresServer) {
+	tr := d.declared(sqlqueue.Config{Lease: time.Hour})
+	d.must(d.send(tr, jobs, "held", "waiting"))
+	r := d.receiver(tr)
+	held := d.expect(r, "held")
+
+	// A lock keeps a send in the server until the crash.
+	tx, err := d.db.BeginTx(d.ctx, nil)
+	d.must(err)
+	defer func() { _ = tx.Rollback() }()
+	_, err = tx.ExecContext(d.ctx, "LOCK claimbus_messages")
+	d.must(err)
+	cut := make(chan error, 1)
+	go func() { cut <- d.send(tr, jobs, "cut") }()
+	d.await("SELECT count(*)" + sessions + "wait_event_type = 'Lock' AND query LIKE 'WITH%'")
+	server.Crash(d)
+	err = <-cut
+	d.expectError(err, transport.ErrOutcomeUnknown)
+	d.expectError(err, transport.ErrUnavailable)
+
+	_, err = r.Receive(d.ctx, 1)
+	d.expectError(err, transport.ErrUnavailable)
+	d.expectError(tr.Ping(d.ctx), transport.ErrUnavailable)
+	opened, err := transport.Open(d.ctx, d.url)
+	d.must(err)
+	defer opened.Close()
+	if err := d.send(opened, jobs, "refused"); !errors.Is(err, transport.ErrUnavailable) || errors.Is(err, transport.ErrOutcomeUnknown) {
+		d.Errorf("got %v, want ErrUnavailable alone", err)
+	}
+
+	server.Start()
+	d.must(d.settle(r, transport.Ack, held...)...)
+	d.must(d.send(tr, jobs, "after"))
+	d.expect(d.receiver(tr), "waiting", "after")
+	d.await("SELECT count(*)" + listeners)
+}

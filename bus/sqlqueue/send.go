@@ -1,0 +1,111 @@
+package sqlqueue
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/internal/sqldb"
+)
+
+// Send stores the messages in one transaction.
+func (t *Transport) Send(ctx context.Context, to transport.Address, msgs []transport.Outgoing, errs []error) {
+	var rows batch
+	for i := range msgs {
+		errs[i] = rows.add(&msgs[i], t.config.MaxMessageSize)
+	}
+	if len(rows.frames) == 0 {
+		return
+	}
+	err := explain(ctx, to, t.send(ctx, to, rows))
+	for i := range msgs {
+		if errs[i] == nil {
+			errs[i] = err
+		}
+	}
+}
+
+func (t *Transport) send(ctx context.Context, to transport.Address, rows batch) error {
+	if proceed, err := t.mayInsert(ctx, t.db, to); !proceed {
+		return err
+	}
+	err := t.write(ctx, func(conn *sql.Conn) (err error) {
+		committing := !t.dialect.insertNeedsTx
+		if committing {
+			err = t.insert(ctx, conn, to, rows)
+		} else {
+			err = t.dialect.schema.Dialect.InTx(ctx, conn, func(tx *sql.Tx) error {
+				err := t.insert(ctx, tx, to, rows)
+				committing = err == nil
+				return err
+			})
+		}
+		if err != nil && committing && !errors.Is(err, transport.ErrNoRoute) && !sqldb.Refused(err) {
+			return fmt.Errorf("%w: %w", transport.ErrOutcomeUnknown, err)
+		}
+		return err
+	})
+	if err == nil {
+		t.wake(to)
+	}
+	return err
+}
+
+// Enqueue stores any number of messages in tx, a transaction on the transport's
+// database, so that they are sent if and when it commits. The queue must have
+// been declared. After an error, roll tx back.
+func (t *Transport) Enqueue(ctx context.Context, tx *sql.Tx, to transport.Address, msgs ...transport.Outgoing) error {
+	if proceed, err := t.mayInsert(ctx, tx, to); !proceed {
+		return explain(ctx, to, err)
+	}
+	for part := range slices.Chunk(msgs, t.Caps().MaxBatch) {
+		var rows batch
+		for i := range part {
+			if err := rows.add(&part[i], t.config.MaxMessageSize); err != nil {
+				return explain(ctx, to, err)
+			}
+		}
+		if err := t.insert(ctx, tx, to, rows); err != nil {
+			return explain(ctx, to, err)
+		}
+	}
+	return nil
+}
+
+func (b *batch) add(m *transport.Outgoing, limit int) error {
+	if transport.FrameSize(&m.Envelope) > limit {
+		return &transport.TooLargeError{Limit: limit}
+	}
+	b.frames = append(b.frames, transport.Frame(&m.Envelope))
+	b.delays = append(b.delays, milliseconds(m.Delay))
+	return nil
+}
+
+// mayInsert is false without an error for a topic in a database with no tables,
+// where it can have no subscriber.
+func (t *Transport) mayInsert(ctx context.Context, db sqldb.Querier, to transport.Address) (bool, error) {
+	if err := cmp.Or(ctx.Err(), checkNames(to.Name)); err != nil {
+		return false, err
+	}
+	err := t.checkSchema(ctx, db)
+	if to.Topic && errors.Is(err, sqldb.ErrNoSchema) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (t *Transport) insert(ctx context.Context, db sqldb.Querier, to transport.Address, rows batch) error {
+	targets := "SELECT name AS queue FROM @queues WHERE name = $1"
+	if to.Topic {
+		targets = "SELECT queue FROM @subscriptions WHERE topic = $1"
+	}
+	routed, err := t.dialect.insert(ctx, db, targets, to.Name, rows)
+	if err == nil && !routed && !to.Topic {
+		return transport.ErrNoRoute
+	}
+	return err
+}
