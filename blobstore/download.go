@@ -40,7 +40,7 @@ func (d *download) Read(p []byte) (int, error) {
 			d.offset += int64(n)
 			d.cuts = 0
 		}
-		if err == nil || err == io.EOF { //nolint:errorlint // a wrapped EOF is a cut connection
+		if err == nil || err == io.EOF { // a wrapped EOF is a cut connection
 			return n, err
 		}
 		d.cut(err)

@@ -43,7 +43,7 @@ func readChunk(r io.Reader, left int64) ([]byte, error) {
 		read, err := r.Read(chunk[n:])
 		n += read
 		switch {
-		case err == io.EOF: //nolint:errorlint // a wrapped EOF is a failure
+		case err == io.EOF: // a wrapped EOF is a failure
 			return chunk[:n], nil
 		case err != nil || n == len(chunk):
 			return chunk, err

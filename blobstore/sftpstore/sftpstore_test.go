@@ -97,23 +97,25 @@ func hostKeys(t *testing.T, server *testsvc.SFTPServer) {
 }
 
 func clientKeys(t *testing.T, server *testsvc.SFTPServer) {
-	location := func(key any, lock, passphrase string) string {
-		block, err := ssh.MarshalPrivateKeyWithPassphrase(key, "", []byte(lock))
-		must(t, err)
+	location := func(key *pem.Block, passphrase string) string {
 		return fmt.Sprintf("sftp://%s@%s%s?key=%s&host_key=%s", url.UserPassword(server.User, passphrase), server.Address, server.Folder(t),
-			writeFile(t, filepath.Join(t.TempDir(), "key"), pem.EncodeToMemory(block)), ssh.FingerprintSHA256(parse(t, server.HostKeys[0])))
+			writeFile(t, filepath.Join(t.TempDir(), "key"), pem.EncodeToMemory(key)), ssh.FingerprintSHA256(parse(t, server.HostKeys[0])))
 	}
 	text, err := os.ReadFile(server.KeyFile)
 	must(t, err)
 	right, err := ssh.ParseRawPrivateKey(text)
 	must(t, err)
-	wrong, _ := newKey(t)
-
-	wantWorking(t, open(t, location(right, "phrase", "phrase")))
-	stagedtest.WantAllFail(t, open(t, location(wrong, "phrase", "phrase")), blobstore.ErrDenied, "unable to authenticate")
-	if _, err := blobstore.Open(t.Context(), location(right, "phrase", "")); !strings.Contains(fmt.Sprint(err), "passphrase") {
+	locked, err := ssh.MarshalPrivateKeyWithPassphrase(right, "", []byte("phrase"))
+	must(t, err)
+	wantWorking(t, open(t, location(locked, "phrase")))
+	if _, err := blobstore.Open(t.Context(), location(locked, "")); !strings.Contains(fmt.Sprint(err), "passphrase") {
 		t.Errorf("Open with a locked key = %v", err)
 	}
+
+	stranger, _ := newKey(t)
+	wrong, err := ssh.MarshalPrivateKey(stranger, "")
+	must(t, err)
+	stagedtest.WantAllFail(t, open(t, location(wrong, "")), blobstore.ErrDenied, "unable to authenticate")
 }
 
 // TestPasswords uses a server in this process, since an sshd without

@@ -45,6 +45,7 @@ PasswordAuthentication no
 KbdInteractiveAuthentication no
 DisableForwarding yes
 PerSourcePenalties no
+MaxStartups 100
 Subsystem sftp internal-sftp
 ForceCommand internal-sftp -d %s
 `, s.Address, s.writeFile("authorized_keys", []byte(authorized)), s.Dir)

@@ -33,7 +33,7 @@ func (r *Reader) Read(p []byte) (int, error) {
 	n, err := r.source.Read(p)
 	r.count += int64(n)
 	switch {
-	case err != nil && err != io.EOF: //nolint:errorlint // a wrapped EOF is a failure
+	case err != nil && err != io.EOF: // a wrapped EOF is a failure
 		r.err = fmt.Errorf("read the source: %w", err)
 	case r.size >= 0 && r.count > r.size:
 		r.err = fmt.Errorf("the source is longer than the stated %d bytes", r.size)
