@@ -30,7 +30,7 @@ type dialect struct {
 
 	now      string // an expression
 	writable string // → whether the database takes writes
-	lease    string // queue, limit, milliseconds → id, deliveries, frame
+	lease    string // queue, limit, milliseconds, floor → id, deliveries, frame, next floor
 	due      string // queue → milliseconds until the next message, or NULL; no row without the queue
 	// These take arrays of IDs and of delivery counts, and return the pairs that matched.
 	ack, release, extend string // extend also takes milliseconds

@@ -26,16 +26,16 @@ CREATE TABLE @messages (
 ALTER TABLE @messages ALTER frame SET STORAGE EXTERNAL;
 CREATE INDEX @messages_due ON @messages (queue, visible_at, id);
 
-CREATE FUNCTION @lease(text, bigint, timestamptz) RETURNS SETOF @messages ` + byIndex + ` AS $$ BEGIN
+CREATE FUNCTION @lease(text, bigint, timestamptz, timestamptz) RETURNS SETOF @messages ` + byIndex + ` AS $$ BEGIN
 	RETURN QUERY UPDATE @messages SET visible_at = $3, deliveries = deliveries + 1
 	WHERE id = ANY (ARRAY(
-		SELECT id FROM @messages WHERE queue = $1 COLLATE "C" AND visible_at <= statement_timestamp()
+		SELECT id FROM @messages WHERE queue = $1 COLLATE "C" AND visible_at BETWEEN $4 AND statement_timestamp()
 		ORDER BY visible_at, id LIMIT $2 FOR UPDATE SKIP LOCKED))
 	RETURNING *;
 END $$;
 
-CREATE FUNCTION @due(text) RETURNS timestamptz ` + byIndex + ` AS $$ BEGIN
-	RETURN (SELECT visible_at FROM @messages WHERE queue = $1 COLLATE "C" ORDER BY visible_at LIMIT 1);
+CREATE FUNCTION @due(text, timestamptz) RETURNS timestamptz ` + byIndex + ` AS $$ BEGIN
+	RETURN (SELECT visible_at FROM @messages WHERE queue = $1 COLLATE "C" AND visible_at >= $2 ORDER BY visible_at LIMIT 1);
 END $$;
 
 CREATE FUNCTION @ack(bigint[], bigint[]) RETURNS TABLE (message bigint, delivery bigint) ` + byIndex + ` AS $$ BEGIN
@@ -44,14 +44,15 @@ CREATE FUNCTION @ack(bigint[], bigint[]) RETURNS TABLE (message bigint, delivery
 	RETURNING id, deliveries;
 END $$;
 
-CREATE FUNCTION @move(bigint[], bigint[], timestamptz) RETURNS TABLE (message bigint, delivery bigint, source text) ` + byIndex + ` AS $$ BEGIN
+CREATE FUNCTION @move(bigint[], bigint[], timestamptz) RETURNS TABLE (message bigint, delivery bigint) ` + byIndex + ` AS $$ BEGIN
 	RETURN QUERY UPDATE @messages SET visible_at = $3
 	WHERE id = ANY ($1) AND ((id, deliveries) IN (SELECT * FROM unnest($1, $2))) IS TRUE
-	RETURNING id, deliveries, queue;
+	RETURNING id, deliveries;
 END $$`
 )
 
-// channel is where the name of a queue is sent when it gets a message.
+// channel is where the name of a queue is sent when it gets a message, and ""
+// when messages are released.
 const channel = "@messages"
 
 func postgresDialect(prefix string) dialect {
@@ -59,6 +60,9 @@ func postgresDialect(prefix string) dialect {
 	const (
 		now   = "statement_timestamp()"
 		later = now + " + $3::bigint * interval '1 millisecond'"
+		floor = "to_timestamp($4::bigint / 1000.0)"
+		// The margin is for sends that have yet to commit.
+		nextFloor = "(SELECT (extract(epoch FROM least(@due($1, " + floor + "), " + now + ")) * 1000)::bigint - 100)"
 	)
 	return dialect{
 		schema:       sqldb.Schema{Dialect: sqldb.Postgres, Component: prefix + "queue", Steps: []string{named(prefix, postgresSchema1)}},
@@ -77,10 +81,10 @@ func postgresDialect(prefix string) dialect {
 
 		now:      now,
 		writable: "SELECT current_setting('transaction_read_only') = 'off'",
-		lease:    named(prefix, "SELECT id, deliveries, frame FROM @lease($1, $2, "+later+")"),
-		due:      named(prefix, "SELECT ceil(extract(epoch FROM @due($1) - "+now+") * 1000)::bigint FROM @queues WHERE name = $1"),
+		lease:    named(prefix, "SELECT id, deliveries, frame, "+nextFloor+" FROM @lease($1, $2, "+later+", "+floor+")"),
+		due:      named(prefix, "SELECT ceil(extract(epoch FROM @due($1, 'epoch') - "+now+") * 1000)::bigint FROM @queues WHERE name = $1"),
 		ack:      named(prefix, "SELECT message, delivery FROM @ack($1, $2)"),
-		release:  named(prefix, "SELECT message, delivery FROM @move($1, $2, 'epoch'), pg_notify('"+channel+"', source)"),
+		release:  named(prefix, "SELECT message, delivery FROM @move($1, $2, 'epoch'), pg_notify('"+channel+"', '')"),
 		extend:   named(prefix, "SELECT message, delivery FROM @move($1, $2, "+later+")"),
 	}
 }

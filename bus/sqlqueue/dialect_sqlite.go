@@ -59,8 +59,8 @@ func sqliteDialect(prefix string) dialect {
 		now:      now,
 		writable: "SELECT NOT query_only FROM pragma_query_only",
 		lease: named(prefix, `UPDATE @messages SET visible_at = `+now+` + ?3, deliveries = deliveries + 1
-			WHERE id IN (SELECT id FROM @messages WHERE queue = ?1 AND visible_at <= `+now+` ORDER BY visible_at, id LIMIT ?2)
-			RETURNING id, deliveries, frame`),
+			WHERE id IN (SELECT id FROM @messages WHERE queue = ?1 AND visible_at BETWEEN ?4 AND `+now+` ORDER BY visible_at, id LIMIT ?2)
+			RETURNING id, deliveries, frame, 0`),
 		due:     named(prefix, "SELECT (SELECT min(visible_at) FROM @messages WHERE queue = ?1) - "+now+" FROM @queues WHERE name = ?1"),
 		ack:     named(prefix, "DELETE FROM @messages"+matched),
 		release: named(prefix, "UPDATE @messages SET visible_at = 0"+matched),

@@ -42,6 +42,29 @@ func testNotify(d *database) {
 	d.await("SELECT (count(*) = 0)::int" + listeners)
 }
 
+// testLateCommit commits a message that is older than those already received,
+// once into an idle queue and once into a queue that is never empty.
+func testLateCommit(d *database) {
+	tr := d.declared(sqlqueue.Config{Lease: time.Hour})
+	r := d.receiver(tr)
+	for _, busy := range []bool{false, true} {
+		tx, err := d.db.BeginTx(d.ctx, nil)
+		d.must(err, tr.Enqueue(d.ctx, tx, jobs, outgoing("late")...))
+		time.Sleep(200 * time.Millisecond)
+		d.must(d.send(tr, jobs, "early"))
+		d.expect(r, "early")
+		d.must(tx.Commit())
+		for found := false; !found; {
+			if busy {
+				d.must(d.send(tr, jobs, "filler"))
+			}
+			ds, err := r.Receive(d.ctx, 1)
+			d.must(err)
+			found = ds[0].ID == "late"
+		}
+	}
+}
+
 func testLeastPermissions(d *database) {
 	d.declared(sqlqueue.Config{})
 	role := "claimbus_test_" + strings.ToLower(rand.Text())

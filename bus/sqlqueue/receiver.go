@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/claimbus/claimbus/bus/transport"
@@ -17,6 +18,9 @@ const (
 	leaseGrace = 500 * time.Millisecond
 	// closeTimeout is how long Close tries to hand messages back.
 	closeTimeout = 2 * time.Second
+	// rewindEvery is how long a busy receiver can overlook a message that was
+	// committed below its floor.
+	rewindEvery = time.Second
 )
 
 // receipt names one delivery. It stops matching its row when the message is
@@ -26,8 +30,16 @@ type receipt struct{ id, deliveries int64 }
 type receiver struct {
 	transport *Transport
 	queue     transport.Address
-	woken     chan bool // true if this queue certainly got a message
-	backlog   bool      // whether the last Receive got all that it asked for
+	woken     chan struct{}
+	unsure    atomic.Bool // whether it was woken for what may be another queue's, or below the floor
+
+	drained  bool // whether the last lease got less than it asked for
+	leasedAt time.Time
+	// floor is the visible_at, in Unix milliseconds, from which a lease searches.
+	// PostgreSQL's index keeps acknowledged messages until the next vacuum, and
+	// walking them for every batch would make a long drain quadratic.
+	floor     int64
+	rewoundAt time.Time
 
 	open    context.Context // ends on Close
 	close   context.CancelFunc
@@ -50,7 +62,7 @@ func (t *Transport) OpenReceiver(ctx context.Context, queue string, _ int) (tran
 	if t.open.Err() != nil {
 		return nil, errClosed
 	}
-	r := &receiver{transport: t, queue: transport.Address{Name: queue}, woken: make(chan bool, 1), held: map[receipt]struct{}{}}
+	r := &receiver{transport: t, queue: transport.Address{Name: queue}, woken: make(chan struct{}, 1), held: map[receipt]struct{}{}}
 	r.open, r.close = context.WithCancel(t.open)
 	t.receivers[r] = struct{}{}
 	if t.config.Listen != nil && t.listened == nil {
@@ -73,14 +85,15 @@ func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Deliver
 }
 
 func (r *receiver) receive(ctx context.Context, limit int) ([]*transport.Delivery, error) {
-	for start, missed := time.Now(), false; ; missed = true {
-		if !r.backlog {
-			if err := r.await(ctx, start, missed); err != nil {
+	for {
+		if r.drained {
+			if err := r.await(ctx); err != nil {
 				return nil, err
 			}
 		}
 		ds, err := r.lease(ctx, limit)
-		if r.backlog = len(ds) == limit; len(ds) > 0 || err != nil {
+		r.drained, r.leasedAt = err == nil && len(ds) < limit, time.Now()
+		if len(ds) > 0 || err != nil {
 			return ds, err
 		}
 	}
@@ -94,6 +107,9 @@ func (r *receiver) lease(ctx context.Context, limit int) ([]*transport.Delivery,
 	case <-r.woken: // the statement below sees whatever this announced
 	default:
 	}
+	if r.unsure.Swap(false) || time.Since(r.rewoundAt) > rewindEvery {
+		r.floor, r.rewoundAt = 0, time.Now()
+	}
 	// A statement that is cut off may still commit, and hide its messages for a
 	// whole lease.
 	finishing, cancel := context.WithCancel(context.WithoutCancel(ctx))
@@ -102,10 +118,10 @@ func (r *receiver) lease(ctx context.Context, limit int) ([]*transport.Delivery,
 
 	t := r.transport
 	var ds []*transport.Delivery
-	err := t.change(finishing, t.dialect.lease, []any{r.queue.Name, limit, milliseconds(t.config.Lease)}, func(rows *sql.Rows) error {
+	err := t.change(finishing, t.dialect.lease, []any{r.queue.Name, limit, milliseconds(t.config.Lease), r.floor}, func(rows *sql.Rows) error {
 		var given receipt
 		var frame []byte
-		if err := rows.Scan(&given.id, &given.deliveries, &frame); err != nil {
+		if err := rows.Scan(&given.id, &given.deliveries, &frame, &r.floor); err != nil {
 			return err
 		}
 		d := &transport.Delivery{Redelivered: given.deliveries > 1, Receipt: given}
@@ -179,7 +195,7 @@ func (r *receiver) settle(ctx context.Context, op transport.Op, receipts []recei
 	switch op {
 	case transport.Release:
 		query = t.dialect.release
-		defer t.wake(r.queue)
+		defer t.wake(anyQueue)
 	case transport.Extend:
 		query, args = t.dialect.extend, append(args, milliseconds(t.config.Lease))
 	}

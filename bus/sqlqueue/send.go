@@ -49,8 +49,12 @@ func (t *Transport) send(ctx context.Context, to transport.Address, rows batch) 
 		}
 		return err
 	})
-	if err == nil {
-		t.wake(to)
+	switch {
+	case err != nil:
+	case !to.Topic:
+		t.wake(to.Name)
+	case t.config.Listen == nil: // a listener hears which queues subscribe
+		t.wake(anyQueue)
 	}
 	return err
 }

@@ -31,6 +31,7 @@ func TestPostgres(t *testing.T) {
 	server := testsvc.Postgres(t)
 	runAll(t, server.URL)
 	t.Run("Notify", func(t *testing.T) { testNotify(newDatabase(t, server.URL(t))) })
+	t.Run("LateCommit", func(t *testing.T) { testLateCommit(newDatabase(t, server.URL(t))) })
 	t.Run("LeastPermissions", func(t *testing.T) { testLeastPermissions(newDatabase(t, server.URL(t))) })
 	t.Run("Restart", func(t *testing.T) { testRestart(newDatabase(t, server.URL(t)), server) })
 }

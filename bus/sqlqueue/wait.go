@@ -24,43 +24,45 @@ func (t *Transport) nextDue(ctx context.Context, queue string) (time.Duration, e
 	return time.Duration(min(max(ms.Int64, 0), time.Hour.Milliseconds())) * time.Millisecond, nil
 }
 
-// await returns when the queue may have a message. justMissed says that the
-// last try found none.
-func (r *receiver) await(ctx context.Context, idleSince time.Time, justMissed bool) error {
+// await returns when the queue may have a message.
+func (r *receiver) await(ctx context.Context) error {
 	d := &r.transport.dialect
-	for ; ; justMissed = false {
-		due, err := r.transport.nextDue(ctx, r.queue.Name)
-		if err != nil || due == 0 && !justMissed {
-			return err
-		}
-		// A queue that was busy a moment ago will probably be so again.
-		poll := min(max(time.Since(idleSince)/8, d.shortestPoll), d.longestPoll)
-		if due > 0 { // otherwise another session has the message locked
-			poll = min(poll, due)
-		}
+	for poll := d.shortestPoll - time.Since(r.leasedAt); ; {
 		select {
 		case <-time.After(poll):
-		case certain := <-r.woken:
-			if certain {
+		case <-r.woken:
+			if !r.unsure.Swap(false) {
 				return nil
 			}
 		case <-ctx.Done():
 			return ctx.Err()
 		}
+		r.rewoundAt = time.Time{}
+		due, err := r.transport.nextDue(ctx, r.queue.Name)
+		if err != nil || due == 0 {
+			return err
+		}
+		// A queue that was busy a moment ago will probably be so again.
+		poll = min(max(time.Since(r.leasedAt)/8, d.shortestPoll), d.longestPoll, due)
 	}
 }
 
-// wake tells this process's receivers that an address got a message. After a
-// topic, or a queue with no name, each has to look whether its own queue did.
-func (t *Transport) wake(to transport.Address) {
+// anyQueue makes every receiver look whether it has a message.
+const anyQueue = ""
+
+// wake tells the transport's receivers that a queue got a message.
+func (t *Transport) wake(queue string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for r := range t.receivers {
-		if certain := to == r.queue; certain || to.Topic || to.Name == "" {
-			select {
-			case r.woken <- certain:
-			default:
-			}
+		if queue == anyQueue {
+			r.unsure.Store(true)
+		} else if queue != r.queue.Name {
+			continue
+		}
+		select {
+		case r.woken <- struct{}{}:
+		default:
 		}
 	}
 }
@@ -70,9 +72,7 @@ func (t *Transport) wake(to transport.Address) {
 func (t *Transport) listen() {
 	defer close(t.listened)
 	for {
-		err := t.config.Listen(t.open, t.db, named(t.config.TablePrefix, channel), func(queue string) {
-			t.wake(transport.Address{Name: queue})
-		})
+		err := t.config.Listen(t.open, t.db, named(t.config.TablePrefix, channel), t.wake)
 		if errors.Is(err, errors.ErrUnsupported) || pause.For(t.open, time.Second) != nil {
 			return
 		}

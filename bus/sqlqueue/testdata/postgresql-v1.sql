@@ -11,14 +11,14 @@ CREATE FUNCTION public.claimbus_ack(bigint[], bigint[]) RETURNS TABLE(message bi
 	WHERE id = ANY ($1) AND ((id, deliveries) IN (SELECT * FROM unnest($1, $2))) IS TRUE
 	RETURNING id, deliveries;
 END $_$;
-CREATE FUNCTION public.claimbus_due(text) RETURNS timestamp with time zone
+CREATE FUNCTION public.claimbus_due(text, timestamp with time zone) RETURNS timestamp with time zone
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_sort TO 'off'
     SET jit TO 'off'
     AS $_$ BEGIN
-	RETURN (SELECT visible_at FROM claimbus_messages WHERE queue = $1 COLLATE "C" ORDER BY visible_at LIMIT 1);
+	RETURN (SELECT visible_at FROM claimbus_messages WHERE queue = $1 COLLATE "C" AND visible_at >= $2 ORDER BY visible_at LIMIT 1);
 END $_$;
 CREATE TABLE public.claimbus_messages (
     id bigint NOT NULL,
@@ -29,7 +29,7 @@ CREATE TABLE public.claimbus_messages (
 )
 WITH (autovacuum_vacuum_scale_factor='0.01', autovacuum_vacuum_cost_delay='0');
 ALTER TABLE ONLY public.claimbus_messages ALTER COLUMN frame SET STORAGE EXTERNAL;
-CREATE FUNCTION public.claimbus_lease(text, bigint, timestamp with time zone) RETURNS SETOF public.claimbus_messages
+CREATE FUNCTION public.claimbus_lease(text, bigint, timestamp with time zone, timestamp with time zone) RETURNS SETOF public.claimbus_messages
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
@@ -38,11 +38,11 @@ CREATE FUNCTION public.claimbus_lease(text, bigint, timestamp with time zone) RE
     AS $_$ BEGIN
 	RETURN QUERY UPDATE claimbus_messages SET visible_at = $3, deliveries = deliveries + 1
 	WHERE id = ANY (ARRAY(
-		SELECT id FROM claimbus_messages WHERE queue = $1 COLLATE "C" AND visible_at <= statement_timestamp()
+		SELECT id FROM claimbus_messages WHERE queue = $1 COLLATE "C" AND visible_at BETWEEN $4 AND statement_timestamp()
 		ORDER BY visible_at, id LIMIT $2 FOR UPDATE SKIP LOCKED))
 	RETURNING *;
 END $_$;
-CREATE FUNCTION public.claimbus_move(bigint[], bigint[], timestamp with time zone) RETURNS TABLE(message bigint, delivery bigint, source text)
+CREATE FUNCTION public.claimbus_move(bigint[], bigint[], timestamp with time zone) RETURNS TABLE(message bigint, delivery bigint)
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
@@ -51,7 +51,7 @@ CREATE FUNCTION public.claimbus_move(bigint[], bigint[], timestamp with time zon
     AS $_$ BEGIN
 	RETURN QUERY UPDATE claimbus_messages SET visible_at = $3
 	WHERE id = ANY ($1) AND ((id, deliveries) IN (SELECT * FROM unnest($1, $2))) IS TRUE
-	RETURNING id, deliveries, queue;
+	RETURNING id, deliveries;
 END $_$;
 ALTER TABLE public.claimbus_messages ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
     SEQUENCE NAME public.claimbus_messages_id_seq
@@ -74,7 +74,7 @@ CREATE TABLE public.claimbus_subscriptions (
 );
 INSERT INTO public.claimbus_messages OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '2023-11-14 22:13:20+00', 1, '\x89434c42555301000000066c656173656400000000000000000000000000000000');
 INSERT INTO public.claimbus_messages OVERRIDING SYSTEM VALUE VALUES (2, 'jobs', '2023-11-14 22:13:21+00', 0, '\x89434c42555301000000057265616479000000054f72646572000000106170706c69636174696f6e2f6a736f6e000000010000000674656e616e7400000004c3857265000000077b226e223a317d');
-INSERT INTO public.claimbus_messages OVERRIDING SYSTEM VALUE VALUES (3, 'jobs', '2126-12-09 06:40:39.550071+00', 0, '\x89434c425553010000000764656c6179656400000000000000000000000000000000');
+INSERT INTO public.claimbus_messages OVERRIDING SYSTEM VALUE VALUES (3, 'jobs', '2126-12-09 06:45:01.312671+00', 0, '\x89434c425553010000000764656c6179656400000000000000000000000000000000');
 INSERT INTO public.claimbus_queues VALUES ('jobs');
 INSERT INTO public.claimbus_schema VALUES ('claimbus_queue', 1);
 INSERT INTO public.claimbus_subscriptions VALUES ('news', 'jobs');
