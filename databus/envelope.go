@@ -62,20 +62,16 @@ func (f format) String() string {
 	return s
 }
 
-func (e *Envelope) format() (format, error) {
+// format returns the folder even with an error. That field keeps its meaning in
+// every version, so that a message which cannot be read still holds its blobs.
+func (e *Envelope) format() (f format, err error) {
 	header, ok := e.Headers[FormatHeader]
 	if !ok {
-		return format{}, nil
+		return f, nil
 	}
 	version, fields, _ := strings.Cut(header, ";")
-	if version != formatVersion {
-		if n, err := strconv.ParseUint(version, 10, 16); err == nil && n > 1 {
-			return format{}, fmt.Errorf("message format %d: %w", n, ErrNewerFormat)
-		}
-		return format{}, corrupt("the %s header has no version", FormatHeader)
-	}
-	var f format
 	for field := range strings.SplitSeq(fields, ";") {
+		ok := true
 		switch name, value, _ := strings.Cut(field, "="); name {
 		case "digest":
 			f.digest = value
@@ -89,11 +85,19 @@ func (e *Envelope) format() (format, error) {
 			ok = len(f.layers) <= maxLayers
 		}
 		if !ok {
-			return format{}, corrupt("the %s header has a malformed field %.80q", FormatHeader, field)
+			err = corrupt("the %s header has a malformed field %.80q", FormatHeader, field)
 		}
 	}
-	if len(f.digest) != digestLength {
-		return format{}, corrupt("the %s header has no digest", FormatHeader)
+	if version != formatVersion {
+		if n, err := strconv.ParseUint(version, 10, 16); err == nil && n > 1 {
+			return format{folder: f.folder}, fmt.Errorf("message format %d: %w", n, ErrNewerFormat)
+		}
+		err = corrupt("the %s header has no version", FormatHeader)
+	} else if len(f.digest) != digestLength {
+		err = corrupt("the %s header has no digest", FormatHeader)
+	}
+	if err != nil {
+		return format{folder: f.folder}, err
 	}
 	return f, nil
 }
@@ -115,7 +119,8 @@ type Summary struct {
 	Encrypted  bool
 }
 
-// Summary reads the envelope's format header.
+// Summary reads the envelope's format header. With an error, it is as complete
+// as it can be.
 func (e *Envelope) Summary() (Summary, error) {
 	f, err := e.format()
 	s := Summary{Folder: f.folder, Size: max(f.size, int64(len(e.Body)))}

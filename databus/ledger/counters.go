@@ -32,6 +32,8 @@ func Identify(endpoint databus.Destination, e *databus.Envelope, generation int)
 type Counter struct {
 	Attempts int `json:"attempts,omitzero"` // that failed
 	Crashes  int `json:"crashes,omitzero"`  // handlers in a row that never returned
+	// Due is when its last retry was to arrive.
+	Due time.Time `json:"due,omitzero"`
 	// UnavailableSince and MissingSince are when it first had to wait for a
 	// dependency, and for its own blob.
 	UnavailableSince time.Time `json:"unavailableSince,omitzero"`

@@ -29,7 +29,14 @@ type Mark struct {
 
 type markRecord struct {
 	CaughtUp time.Time `json:"caughtUp"`
+	// EmptyAt is a probe that waits for a second one. Being stored, it lets
+	// short-lived consumers move the mark too.
+	EmptyAt time.Time `json:"emptyAt,omitzero"`
 }
+
+// ConfirmAfter is how far apart two probes must be. A message that was in a
+// crashed consumer's hands at the first is back in the queue by the second.
+const ConfirmAfter = 30 * time.Minute
 
 func markKey(to databus.Destination, holder Holder) string {
 	return markRoot + "/" + string(to) + "/" + string(holder)
@@ -37,7 +44,27 @@ func markKey(to databus.Destination, holder Holder) string {
 
 // SetMark writes a mark.
 func (l *Ledger) SetMark(ctx context.Context, m Mark) error {
-	return l.write(ctx, markKey(m.Destination, m.Holder), nil, markRecord{m.CaughtUp.UTC()})
+	return l.write(ctx, markKey(m.Destination, m.Holder), nil, markRecord{CaughtUp: m.CaughtUp.UTC()})
+}
+
+// SawEmpty records that the holder's queue had no ready message at a time. The
+// mark moves to that time once a probe at least [ConfirmAfter] later agrees.
+func (l *Ledger) SawEmpty(ctx context.Context, to databus.Destination, holder Holder, at time.Time) error {
+	key := markKey(to, holder)
+	var record markRecord
+	if err := l.read(ctx, key, &record); errors.Is(err, blobstore.ErrNotFound) || errors.Is(err, databus.ErrCorrupt) {
+		record = markRecord{}
+	} else if err != nil {
+		return err
+	}
+	// A probe far in the future came from a wrong clock, and is replaced.
+	if waited := at.Sub(record.EmptyAt); waited.Abs() < ConfirmAfter {
+		return nil
+	} else if waited > 0 && !record.EmptyAt.IsZero() {
+		record.CaughtUp = record.EmptyAt
+	}
+	record.EmptyAt = at.UTC()
+	return l.write(ctx, key, nil, record)
 }
 
 // EnsureMark creates a missing mark as zero. It looks once an hour at most.
@@ -90,4 +117,13 @@ func (l *Ledger) Marks(ctx context.Context, to databus.Destination) ([]Mark, err
 // ForgetMark deletes a mark, so that it holds no blob any more.
 func (l *Ledger) ForgetMark(ctx context.Context, to databus.Destination, holder Holder) error {
 	return l.store.Delete(ctx, markKey(to, holder))
+}
+
+// Ping checks that the store answers, with a read that every role may make.
+func (l *Ledger) Ping(ctx context.Context) error {
+	err := l.read(ctx, markRoot+"/ping")
+	if errors.Is(err, blobstore.ErrNotFound) {
+		return nil
+	}
+	return err
 }

@@ -1,0 +1,186 @@
+// Package bus sends and handles messages of any size over brokers that take
+// only small ones. What does not fit is compressed or moved to a blob store,
+// and comes back for the handler.
+//
+// The package knows no broker and no store: import the drivers that you use,
+// as with database/sql.
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+
+	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/bus/internal/send"
+	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/databus/ledger"
+)
+
+// Bus sends messages, and makes the endpoints that handle them. It is safe for
+// concurrent use.
+type Bus struct {
+	config    Config
+	owned     []io.Closer
+	databus   *databus.DataBus
+	ledger    *ledger.Ledger
+	sender    *send.Sender
+	sendChain SendFunc // nil with no middleware
+
+	sendLimit, recoveryLimit *rate.Limiter
+	handling                 *semaphore.Weighted // bytes of messages being handled
+	isolation                *isolation
+	paused                   atomic.Bool
+	stats                    sendCounters
+
+	life        context.Context // ends last
+	endLife     context.CancelFunc
+	serving     context.Context // ends first, and stops the endpoints
+	stopServing context.CancelFunc
+	runs, sends gate
+	closing     sync.Once
+	closeErr    error
+
+	mu        sync.Mutex
+	endpoints []*Endpoint // that are running
+}
+
+// Open returns a Bus. It succeeds while the broker or the store is down; see
+// [Bus.Health].
+func Open(ctx context.Context, config Config) (*Bus, error) {
+	config, err := config.withDefaults()
+	if err != nil {
+		return nil, fmt.Errorf("bus config: %w", err)
+	}
+	b := &Bus{
+		config: config, handling: semaphore.NewWeighted(config.MaxBytesInFlight), isolation: newIsolation(),
+		sendLimit: newLimiter(config.SendRate), recoveryLimit: newLimiter(config.RecoveryRate),
+	}
+	b.life, b.endLife = context.WithCancel(b.permissions(context.Background()))
+	b.serving, b.stopServing = context.WithCancel(b.life)
+	if err := b.connect(b.permissions(ctx)); err != nil {
+		b.endLife()
+		return nil, errors.Join(err, b.closeOwned())
+	}
+	return b, nil
+}
+
+func (b *Bus) connect(ctx context.Context) (err error) {
+	c := &b.config
+	if c.Transport == nil {
+		if c.Transport, err = transport.Open(ctx, c.TransportURL); err != nil {
+			return err
+		}
+		b.owned = append(b.owned, c.Transport)
+	}
+	if c.Store == nil {
+		if c.Store, err = blobstore.Open(ctx, c.StoreURL); err != nil {
+			return err
+		}
+		b.owned = append(b.owned, c.Store)
+	}
+	b.databus, err = databus.New(databus.Config{
+		Store: c.Store, Retention: c.Retention, Serializer: c.Serializer, Accept: c.Accept, Compressor: c.Compressor,
+		Cipher: c.Cipher, AcceptPlaintext: c.AcceptPlaintext, MaxMemory: c.MaxMemory,
+	})
+	if err != nil {
+		return fmt.Errorf("bus config: %w", err)
+	}
+	if resolver, ok := c.Transport.(transport.Resolver); ok {
+		c.Resolvers = append(slices.Clip(c.Resolvers), resolver)
+	}
+	var unmarked []string
+	for _, queue := range c.ForeignQueues {
+		route, err := c.Transport.Route(transport.Address{Name: queue})
+		if err != nil {
+			return fmt.Errorf("bus config: ForeignQueues: %w", err)
+		}
+		unmarked = append(unmarked, route.Name)
+	}
+	b.ledger = ledger.New(c.Store, c.Cipher)
+	b.sender = send.New(b.life, send.Config{
+		Transport: c.Transport, DataBus: b.databus, Ledger: b.ledger, Logger: c.Logger,
+		MaxSize: c.MaxMessageSize, Budget: c.MaxBytesInFlight, Unmarked: unmarked,
+	})
+	if len(c.SendMiddleware) > 0 || c.Spool != nil {
+		b.sendChain = chain(c.SendMiddleware, SendFunc(b.dispatchAndWait))
+	}
+	if c.Spool != nil {
+		return c.Spool.Start(ctx, b)
+	}
+	return nil
+}
+
+// permissions tells drivers what they may create.
+func (b *Bus) permissions(ctx context.Context) context.Context {
+	if b.config.NoDeclare {
+		return transport.WithoutDeclaring(ctx)
+	}
+	return ctx
+}
+
+// Transport returns the bus's broker.
+func (b *Bus) Transport() transport.Transport { return b.config.Transport }
+
+// Store returns the bus's blob store.
+func (b *Bus) Store() *blobstore.Store { return b.config.Store }
+
+// DataBus returns what fits and restores the bus's messages.
+func (b *Bus) DataBus() *databus.DataBus { return b.databus }
+
+// Ledger returns the records in the bus's store.
+func (b *Bus) Ledger() *ledger.Ledger { return b.ledger }
+
+// Pause makes new sends fail with [ErrPaused], or go to the spool. Sends under
+// way finish, and endpoints go on, with their retries.
+func (b *Bus) Pause() { b.paused.Store(true) }
+
+// Resume undoes [Bus.Pause].
+func (b *Bus) Resume() { b.paused.Store(false) }
+
+// lastSends is how long sends get if handlers used up the ShutdownTimeout.
+const lastSends = time.Second
+
+// Close stops the endpoints, lets their handlers and the accepted sends finish
+// within [Config.ShutdownTimeout], and closes what Open opened. It returns an
+// error if it had to give up on a send.
+func (b *Bus) Close() error {
+	b.closing.Do(func() {
+		deadline := time.Now().Add(b.config.ShutdownTimeout)
+		b.stopServing()
+		<-b.runs.close()
+		if b.config.Spool != nil {
+			b.config.Spool.Stop()
+		}
+		timeout := time.NewTimer(max(time.Until(deadline), min(lastSends, b.config.ShutdownTimeout)))
+		defer timeout.Stop()
+		select {
+		case <-b.sends.close():
+		case <-timeout.C:
+			b.closeErr = fmt.Errorf("closed with %d sends unfinished: %w", b.sends.inside(), ErrOutcomeUnknown)
+		}
+		b.endLife()
+		b.sender.Wait()
+		if b.config.Spool != nil {
+			b.owned = append(b.owned, b.config.Spool)
+		}
+		b.closeErr = errors.Join(b.closeErr, b.closeOwned())
+	})
+	return b.closeErr
+}
+
+func (b *Bus) closeOwned() (err error) {
+	for _, owned := range b.owned {
+		err = errors.Join(err, owned.Close())
+	}
+	return err
+}

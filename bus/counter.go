@@ -1,0 +1,73 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/claimbus/claimbus/codec"
+	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/databus/ledger"
+)
+
+// tidyTimeout bounds the counter writes that a message can do without.
+const tidyTimeout = 5 * time.Second
+
+// identity names the counter. It uses the ID that the message came with, so a
+// foreign message with none is recognised by its content after a crash.
+func (d *delivery) identity() ledger.Identity {
+	return ledger.Identify(d.ep.route.Destination, (*databus.Envelope)(&d.lease.Envelope), d.state.Generation)
+}
+
+func (d *delivery) readCounter(ctx context.Context) error {
+	return d.persist(ctx, func() (err error) {
+		d.counter, d.seen, err = d.ep.bus.ledger.Counter(ctx, d.identity())
+		if errors.Is(err, codec.ErrUnknownKey) || errors.Is(err, databus.ErrNewerFormat) {
+			d.opaque, err = true, nil // another instance's; the headers must do
+		}
+		d.counted, d.recorded = err == nil, d.seen
+		return err
+	})
+}
+
+func (d *delivery) writeCounter(ctx context.Context) error {
+	if d.opaque {
+		return nil
+	}
+	d.recorded = true
+	return d.ep.bus.ledger.SetCounter(ctx, d.identity(), d.counter)
+}
+
+// presumeCrash counts a crash ahead of the handler, since none can be counted after.
+func (d *delivery) presumeCrash(ctx context.Context) error {
+	d.counter.Crashes++
+	d.presumed = true
+	return d.persist(ctx, func() error { return d.writeCounter(ctx) })
+}
+
+// forgiveCrash records that the process survived, even if the lease did not.
+func (d *delivery) forgiveCrash() {
+	if !d.presumed {
+		return
+	}
+	d.counter.Crashes, d.presumed = 0, false
+	if d.counter.Due.IsZero() { // it has never failed
+		d.deleteCounter()
+	} else {
+		d.tidy(d.writeCounter)
+	}
+}
+
+func (d *delivery) deleteCounter() {
+	if d.recorded {
+		d.recorded = false
+		d.tidy(func(ctx context.Context) error { return d.ep.bus.ledger.DeleteCounter(ctx, d.identity()) })
+	}
+}
+
+// tidy tries once. The janitor removes a counter that is left behind.
+func (d *delivery) tidy(step func(context.Context) error) {
+	ctx, cancel := context.WithTimeout(d.ep.bus.life, tidyTimeout)
+	defer cancel()
+	_ = step(ctx)
+}

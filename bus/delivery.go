@@ -1,0 +1,193 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/claimbus/claimbus/bus/internal/consume"
+	"github.com/claimbus/claimbus/bus/internal/policy"
+	"github.com/claimbus/claimbus/bus/internal/wire"
+	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/pause"
+)
+
+// delivery takes one received message through the guards to its handler.
+type delivery struct {
+	ep       *Endpoint
+	lease    *consume.Lease
+	envelope databus.Envelope
+	state    wire.State
+	summary  databus.Summary
+	release  func() // of the hold on its folder
+
+	counter  ledger.Counter
+	counted  bool // the counter has been read
+	seen     bool // the store had a counter
+	recorded bool // the store has one now
+	opaque   bool // it has one that this instance cannot read
+	presumed bool // a crash is counted ahead of the handler
+}
+
+// admit starts holding a message's blobs as soon as it has left the queue.
+func (ep *Endpoint) admit(lease *consume.Lease) consume.Job {
+	d := &delivery{ep: ep, lease: lease, envelope: databus.Envelope(lease.Envelope), state: wire.Read(lease.Headers)}
+	d.summary, _ = d.envelope.Summary() // Fetch reports a bad header
+	if d.envelope.ID == "" {
+		d.envelope.ID = databus.NewID()
+	}
+	d.release = ep.bus.ledger.Keep(d.summary.Folder)
+	ep.stats.inHand.Add(1)
+	return d
+}
+
+func (d *delivery) Urgent() bool { return d.state.Attempt > 0 || d.state.Generation > 0 }
+
+func (d *delivery) Done() {
+	d.release()
+	d.ep.stats.inHand.Add(-1)
+}
+
+// Run leaves what may wait on the store or the broker to another goroutine, so
+// that the worker is free for the next message.
+func (d *delivery) Run() {
+	if !d.state.Due.IsZero() {
+		early := time.Until(d.state.Due)
+		if early > time.Second { // the broker's delays are shorter than this one
+			go d.settle(d.requeue)
+			return
+		}
+		if early > 0 && pause.For(d.lease.Intake(), early) != nil {
+			d.lease.Release()
+			return
+		}
+	}
+	if !d.state.Expires.IsZero() && time.Now().After(d.state.Expires) {
+		d.ep.stats.expired.Add(1)
+		d.lease.Ack()
+		return
+	}
+
+	failure, err := d.guarded()
+	switch {
+	case err != nil:
+		d.forgiveCrash()
+		d.lease.Release()
+	case failure != nil:
+		go d.settle(func(ctx context.Context) error { return d.recover(ctx, failure) })
+	case d.recorded || !d.summary.Folder.IsZero():
+		go d.settle(d.succeed)
+	default:
+		d.lease.Ack()
+	}
+}
+
+// guarded makes one attempt, once the guards allow it. An error means that the
+// attempt was interrupted, and does not count.
+func (d *delivery) guarded() (f *failure, err error) {
+	ep, b, waiting := d.ep, d.ep.bus, d.lease.Intake()
+	done, err := ep.breaker.enter(waiting)
+	if err != nil {
+		return nil, err
+	}
+	verdict := errNoVerdict
+	defer func() { ep.breaker.leave(done, verdict) }()
+
+	if err := d.hold(waiting); err != nil {
+		return nil, err
+	}
+	if d.lease.Redelivered || d.state.Attempt > 0 {
+		if err := d.readCounter(waiting); err != nil {
+			return nil, err
+		}
+	}
+	if d.lease.Redelivered && d.counter.Crashes > 0 {
+		leave, err := b.isolation.alone(waiting)
+		if err != nil {
+			return nil, err
+		}
+		defer leave()
+		// After a lost connection, its first handler may have returned meanwhile.
+		if err := d.readCounter(waiting); err != nil {
+			return nil, err
+		}
+	} else {
+		if err := b.isolation.share(waiting); err != nil {
+			return nil, err
+		}
+		defer b.isolation.unshare()
+	}
+	if d.lease.Redelivered && d.counter.Crashes >= ep.rules.MaxCrashes {
+		return newFailure(policy.Crashing, fmt.Errorf("its process ended %d times in a row while handling it", d.counter.Crashes)), nil
+	}
+
+	weight := min(d.summary.Size, b.config.MaxBytesInFlight)
+	if err := b.handling.Acquire(waiting, weight); err != nil {
+		return nil, err
+	}
+	defer b.handling.Release(weight)
+	if err := d.lease.Context().Err(); err != nil {
+		return nil, err
+	}
+	if d.lease.Redelivered {
+		if err := d.presumeCrash(waiting); err != nil {
+			return nil, err
+		}
+	}
+
+	f = d.attempt(d.lease.Context())
+	if f != nil && d.lease.Context().Err() != nil {
+		return nil, f.err
+	}
+	if verdict = nil; f != nil && f.kind == policy.Unavailable {
+		verdict = f.err
+	}
+	// Still alone: the next suspect must not kill the process before this.
+	d.forgiveCrash()
+	return f, nil
+}
+
+// settle acknowledges the message if step succeeds, and hands it back if not.
+func (d *delivery) settle(step func(context.Context) error) {
+	if step(d.lease.Context()) == nil {
+		d.lease.Ack()
+	} else {
+		d.lease.Release()
+	}
+}
+
+func (d *delivery) succeed(ctx context.Context) error {
+	d.deleteCounter()
+	return d.hold(ctx) // a duplicate may still need the blobs
+}
+
+func (d *delivery) hold(ctx context.Context) error {
+	if d.summary.Folder.IsZero() {
+		return nil
+	}
+	return d.persist(ctx, func() error { return d.ep.bus.ledger.Hold(ctx, d.summary.Folder, time.Now()) })
+}
+
+// persist repeats a step that the message cannot go on without, until it works
+// or ctx ends. The message stays in hand, so no attempt is used up.
+func (d *delivery) persist(ctx context.Context, step func() error) error {
+	err := step()
+	if err == nil {
+		return nil
+	}
+	stalled := &d.ep.stats.stalled
+	defer stalled.Add(-1)
+	if stalled.Add(1) == 1 && ctx.Err() == nil {
+		d.ep.logger.Warn("claimbus: messages are waiting for the store or the broker", "error", err)
+	}
+	for pauses := pause.Backoff(100*time.Millisecond, 15*time.Second); err != nil; err = step() {
+		cause := err
+		d.ep.stats.stalledBy.Store(&cause)
+		if ended := errors.Join(pause.For(ctx, pauses.NextBackOff()), d.lease.Context().Err()); ended != nil {
+			return ended
+		}
+	}
+	return nil
+}

@@ -1,0 +1,146 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/claimbus/claimbus/bus/internal/send"
+	"github.com/claimbus/claimbus/bus/internal/wire"
+	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/internal/pause"
+)
+
+// dispatch fits a message and starts sending it. With no error and no ticket,
+// the message is in a stage.
+func (b *Bus) dispatch(ctx context.Context, m *Outgoing) (*send.Ticket, error) {
+	if !b.sends.enter() {
+		return nil, ErrClosed
+	}
+	route, fitted, release, err := b.fit(ctx, m)
+	defer release()
+	if err == nil && m.stage == nil {
+		fitted.Done = b.sendEnded
+		return route.Enqueue(ctx, fitted), nil
+	}
+	if err == nil {
+		err = b.putInStage(ctx, m.stage, route, fitted)
+	}
+	b.sendEnded(err)
+	return nil, err
+}
+
+// dispatchAndWait is the innermost SendFunc.
+func (b *Bus) dispatchAndWait(ctx context.Context, m *Outgoing) error {
+	if b.config.Spool != nil && m.stage == nil {
+		m.stage = spooling{b, m.detach}
+	}
+	ticket, err := b.dispatch(ctx, m)
+	if ticket == nil {
+		return err
+	}
+	if m.detach != nil {
+		m.detach()
+	}
+	return ticket.Wait(ctx)
+}
+
+func (b *Bus) sendEnded(err error) {
+	if err == nil {
+		b.stats.sent.Add(1)
+	} else {
+		b.stats.failed.Add(1)
+	}
+	b.sends.leave()
+}
+
+// fit turns a message into an envelope that its route takes. Its blobs are held
+// until release is called.
+func (b *Bus) fit(ctx context.Context, m *Outgoing) (route *send.Route, fitted send.Message, release func(), err error) {
+	release = func() {}
+	if route, err = b.admitSend(ctx, m); err != nil {
+		return nil, fitted, release, err
+	}
+	state := wire.State{Sent: time.Now()}
+	if m.To.Topic {
+		state.Topic = route.Name
+	}
+	if m.Delay > 0 {
+		state.Due = state.Sent.Add(m.Delay)
+	}
+	if m.TTL > 0 {
+		state.Expires = state.Sent.Add(max(m.Delay, 0)).Add(m.TTL)
+	}
+	fitted = send.Message{Due: state.Due, Envelope: databus.Envelope{ID: m.ID, Type: m.Type, Headers: state.Apply(m.Headers)}}
+	if m.group != "" {
+		fitted.Envelope.Headers[transport.GroupHeader] = m.group
+	}
+
+	body, target := m.Body, route.Target(state.Due)
+	target.Serializer = m.serializer
+	if m.batch {
+		if body, err = b.batchBody(m, &target); err != nil {
+			return nil, fitted, release, err
+		}
+	}
+	if cause := causeOf(ctx); cause != nil && m.ID == "" {
+		target.DeriveID = cause.deriver(route.Destination, m.Type)
+	}
+	target.BeforeUpload = func(ctx context.Context, folder databus.Folder) error {
+		fitted.Folder, release = folder, b.ledger.Keep(folder)
+		return route.Protect(ctx, folder, state.Due)
+	}
+	if route.Foreign {
+		err = b.databus.Plain(ctx, &fitted.Envelope, body, target)
+	} else {
+		m.Report, err = b.databus.Fit(ctx, &fitted.Envelope, body, target)
+	}
+	m.ID = fitted.Envelope.ID
+	if m.report != nil {
+		*m.report = m.Report
+	}
+	b.stats.count(m.Report)
+	return route, fitted, release, err
+}
+
+// admitSend refuses what cannot be sent, before any work is spent on it.
+func (b *Bus) admitSend(ctx context.Context, m *Outgoing) (*send.Route, error) {
+	if err := errors.Join(ctx.Err(), m.check()); err != nil {
+		return nil, err
+	}
+	route, err := b.sender.Route(m.To)
+	if err != nil || m.stage != nil { // a stage's relay minds the pause and the rate
+		return route, err
+	}
+	return route, b.awaitTurn(ctx)
+}
+
+func (b *Bus) awaitTurn(ctx context.Context) error {
+	if b.paused.Load() {
+		return ErrPaused
+	}
+	if err := waitFor(ctx, b.sendLimit); err != nil {
+		return fmt.Errorf("waiting for SendRate: %w", err)
+	}
+	return nil
+}
+
+// waitFor differs from limiter.Wait in that its error is always the context's.
+func waitFor(ctx context.Context, limiter *rate.Limiter) error {
+	if limiter == nil {
+		return nil
+	}
+	turn := limiter.Reserve()
+	if turn.Delay() == 0 {
+		return nil
+	}
+	err := pause.For(ctx, turn.Delay())
+	if err != nil {
+		turn.Cancel()
+	}
+	return err
+}

@@ -1,0 +1,54 @@
+package bus
+
+import (
+	"errors"
+
+	"github.com/claimbus/claimbus/bus/internal/send"
+	"github.com/claimbus/claimbus/bus/transport"
+)
+
+// Kinds of failure, to match with errors.Is. A send whose error does not match
+// ErrOutcomeUnknown certainly did not reach the broker.
+var (
+	// ErrOutcomeUnknown means that the broker may have the message. Send it
+	// again with [WithID] and the ID that was returned.
+	ErrOutcomeUnknown = transport.ErrOutcomeUnknown
+	// ErrUnavailable means that the broker or the store is down, full or throttling.
+	ErrUnavailable = transport.ErrUnavailable
+	// ErrNoRoute means that the queue does not exist, and was not declared.
+	ErrNoRoute = transport.ErrNoRoute
+	// ErrDenied means that the broker or the store refused the credentials.
+	ErrDenied = transport.ErrDenied
+	// ErrTooLarge means that user headers or an in-memory value are past a limit.
+	ErrTooLarge = transport.ErrTooLarge
+	// ErrPaused means that sending is paused.
+	ErrPaused = errors.New("sending is paused")
+	// ErrClosed means that the bus is closed.
+	ErrClosed = send.ErrClosed
+)
+
+var errPermanent = errors.New("permanent")
+
+// Permanent marks a handler's error as one that no retry can cure. The message
+// becomes a dead letter at once. Permanent(nil) is nil.
+func Permanent(err error) error { return mark(err, errPermanent) }
+
+// Unavailable marks a handler's error as an outage of something that it depends
+// on. The message waits, using up no attempt, and the failure counts towards
+// the endpoint's circuit breaker. Unavailable(nil) is nil.
+func Unavailable(err error) error { return mark(err, ErrUnavailable) }
+
+// marked matches a kind, and keeps its error's text.
+type marked struct {
+	error
+	kind error
+}
+
+func mark(err, kind error) error {
+	if err == nil {
+		return nil
+	}
+	return marked{err, kind}
+}
+
+func (m marked) Unwrap() []error { return []error{m.error, m.kind} }

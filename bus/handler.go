@@ -1,0 +1,159 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+)
+
+// Message is what a handler gets.
+type Message[T any] struct {
+	// ID is the same on every retry, redelivery and replay.
+	ID   string
+	Body T
+	// Attempt counts from 1. An outage or a shutdown does not raise it.
+	Attempt int
+	// Headers are the sender's, without the bus's own.
+	Headers map[string]string
+	// Type is the body's name on the wire, and empty if its sender gave none.
+	Type string
+}
+
+// Named is a message type that states its own name on the wire. The method is
+// called on a zero value.
+type Named interface {
+	MessageType() string
+}
+
+// TypeName returns the name under which a value is sent: what its type states
+// as [Named], or else its bare Go name.
+func TypeName(v any) string {
+	if v == nil {
+		return ""
+	}
+	return nameOf(reflect.TypeOf(v))
+}
+
+func nameOf(t reflect.Type) string {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if reflect.PointerTo(t).Implements(reflect.TypeFor[Named]()) {
+		return reflect.New(t).Interface().(Named).MessageType()
+	}
+	return t.Name()
+}
+
+// Handle makes fn the endpoint's handler for messages of type T. Call it before
+// [Endpoint.Run], which reports any conflict.
+//
+// Returning nil acknowledges the message. An error or a panic retries it; see
+// [Permanent] and [Unavailable] for the other outcomes. A message may be
+// handled more than once.
+func Handle[T any](ep *Endpoint, fn func(ctx context.Context, m *Message[T]) error) {
+	t := reflect.TypeFor[T]()
+	h := newHandler(t, fn, func(ctx context.Context, p payload, body *T) error { return p.Decode(ctx, body) })
+	ep.register(h, func() error {
+		name := nameOf(t)
+		if other := ep.handlers[name]; other != nil {
+			return fmt.Errorf("the handlers for %v and %v both take the type name %q; give one type a MessageType method", other.goType, t, name)
+		}
+		ep.handlers[name] = h
+		return nil
+	})
+}
+
+// HandleRaw makes fn the handler for every message that has no other. The body
+// is what the sender's serializer wrote, with any Blob in it.
+func HandleRaw(ep *Endpoint, fn func(ctx context.Context, m *Message[[]byte]) error) {
+	h := newHandler(nil, fn, func(ctx context.Context, p payload, body *[]byte) (err error) {
+		*body, err = p.Bytes(ctx)
+		return err
+	})
+	ep.register(h, func() error {
+		if ep.raw != nil {
+			return errors.New("it has two raw handlers")
+		}
+		ep.raw = h
+		return nil
+	})
+}
+
+// payload is a body that is ready to decode.
+type payload interface {
+	Decode(ctx context.Context, v any) error
+	Bytes(ctx context.Context) ([]byte, error)
+}
+
+// handler hides its message type, so that nothing beneath it is generic.
+type handler struct {
+	goType reflect.Type
+	decode func(context.Context, payload) (runFunc, error)
+}
+
+type runFunc func(context.Context, *Incoming, *item) error
+
+// item is a decoded message, or one of a batch.
+type item struct {
+	id, kind string
+	run      runFunc
+}
+
+func newHandler[T any](t reflect.Type, fn func(context.Context, *Message[T]) error, decode func(context.Context, payload, *T) error) *handler {
+	if fn == nil {
+		return nil
+	}
+	return &handler{goType: t, decode: func(ctx context.Context, p payload) (runFunc, error) {
+		m := new(Message[T])
+		err := decode(ctx, p, &m.Body)
+		return func(ctx context.Context, in *Incoming, it *item) error {
+			m.ID, m.Type, m.Attempt, m.Headers = it.id, it.kind, in.Attempt, in.Headers
+			return fn(ctx, m)
+		}, err
+	}}
+}
+
+func (ep *Endpoint) register(h *handler, add func() error) {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	switch {
+	case ep.running:
+		panic("bus: a handler was added to the running endpoint " + ep.queue)
+	case h == nil:
+		ep.invalid = errors.Join(ep.invalid, errors.New("a handler is nil"))
+	default:
+		ep.invalid = errors.Join(ep.invalid, add())
+	}
+}
+
+var errNoHandler = errors.New("no handler")
+
+func (ep *Endpoint) handlerFor(kind string) (*handler, error) {
+	if h := ep.handlers[kind]; h != nil {
+		return h, nil
+	}
+	if ep.raw != nil {
+		return ep.raw, nil
+	}
+	if kind == "" && len(ep.handlers) == 1 {
+		for _, only := range ep.handlers {
+			return only, nil
+		}
+	}
+	return nil, fmt.Errorf("%w for the message type %q", errNoHandler, kind)
+}
+
+// runItems is the innermost HandleFunc.
+func (ep *Endpoint) runItems(ctx context.Context, in *Incoming) error {
+	for i := range in.items {
+		it := &in.items[i]
+		if err := it.run(&cause{Context: ctx, endpoint: ep.route.Destination, id: it.id}, in, it); err != nil {
+			if len(in.items) > 1 {
+				return fmt.Errorf("item %d of the batch: %w", i+1, err)
+			}
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,229 @@
+// Package consume takes messages from a queue and hands them to workers. It
+// reopens the receiver after a failure, sizes the prefetch, renews leases,
+// settles in batches and shuts down in stages. It does not look inside messages.
+package consume
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/internal/pause"
+)
+
+// ErrShutdown is the cause of a handler's cancellation at shutdown.
+var ErrShutdown = errors.New("the endpoint is shutting down")
+
+const (
+	firstPause   = 50 * time.Millisecond
+	longestPause = 5 * time.Second
+	openTimeout  = time.Minute
+	provenAfter  = time.Second
+	// Each stage after ShutdownTimeout gets this long: cancelled handlers to
+	// return, and then the last settlements to reach the broker.
+	stageTimeout = 2 * time.Second
+)
+
+// Job is the work on one delivery.
+type Job interface {
+	// Urgent jobs go ahead of the others, and past the rate limit.
+	Urgent() bool
+	// Run settles the lease, before it returns or later.
+	Run()
+	// Done is called once the lease is over, whether or not the job ran.
+	Done()
+}
+
+// Config is what a Runner works with.
+type Config struct {
+	Transport       transport.Transport
+	Queue           string
+	Concurrency     int
+	MaxPrefetch     int
+	Rate            *rate.Limiter // nil for none
+	ShutdownTimeout time.Duration
+	Logger          *slog.Logger
+	Switch          *Switch
+	// Declare runs before the first receiver opens, and if the queue goes missing.
+	Declare func(context.Context) error
+	// Admit makes the job for a delivery. It must not block.
+	Admit func(*Lease) Job
+	// Report is told why receiving fails, and nil when it works.
+	Report func(error)
+}
+
+type runner struct {
+	Config
+	caps          transport.Caps
+	work          context.Context // of handlers: outlives Run's by ShutdownTimeout
+	settling      context.Context // outlives work
+	fresh, urgent chan *Lease
+	sessions      sync.WaitGroup
+	mu            sync.Mutex
+	live          map[*session]bool
+}
+
+// Run consumes until ctx ends. It fails only if it finds the queue missing,
+// forbidden or invalid at its start; after that it outlasts anything.
+func Run(ctx context.Context, config Config) error {
+	r := &runner{
+		Config: config, caps: config.Transport.Caps(), live: map[*session]bool{},
+		fresh: make(chan *Lease, config.MaxPrefetch), urgent: make(chan *Lease, config.MaxPrefetch),
+	}
+	var stopWork context.CancelCauseFunc
+	var stopSettling context.CancelFunc
+	r.work, stopWork = context.WithCancelCause(context.WithoutCancel(ctx))
+	r.settling, stopSettling = context.WithCancel(context.WithoutCancel(ctx))
+	defer stopWork(ErrShutdown)
+	defer stopSettling()
+
+	fetching, stopFetching := context.WithCancel(ctx)
+	defer stopFetching()
+	paced := r.fresh
+	if r.Rate != nil {
+		paced = make(chan *Lease)
+		go r.pace(fetching, paced)
+	}
+	for range r.Concurrency {
+		go r.serve(fetching, paced) // not waited for: a handler may never return
+	}
+	err := r.fetch(fetching)
+	stopFetching()
+
+	drained := make(chan struct{})
+	go func() {
+		r.sessions.Wait()
+		close(drained)
+	}()
+	for _, stage := range []struct {
+		after time.Duration
+		then  func()
+	}{
+		{r.ShutdownTimeout, func() { stopWork(ErrShutdown) }},
+		{stageTimeout, r.releaseAll},
+		{stageTimeout, stopSettling},
+	} {
+		timer := time.NewTimer(stage.after)
+		select {
+		case <-drained:
+		case <-timer.C:
+			stage.then()
+		}
+		timer.Stop()
+	}
+	<-drained
+	return err
+}
+
+// fetch opens one receiver after another.
+func (r *runner) fetch(ctx context.Context) error {
+	pauses := pause.Backoff(firstPause, longestPause)
+	began, declared, worked := time.Now(), false, false
+	for {
+		on, release, err := r.Switch.whileOn(ctx)
+		if err != nil {
+			return nil
+		}
+		receiver, err := r.open(on, &declared)
+		if err == nil {
+			s := r.newSession(on, receiver)
+			opened := time.Now()
+			// A receiver that opens with no I/O proves nothing until it has run a while.
+			proven := time.AfterFunc(provenAfter, func() { r.Report(nil) })
+			if !worked {
+				r.Report(nil)
+			}
+			var received bool
+			received, err = s.receive()
+			proven.Stop()
+			r.sessions.Go(s.drain)
+			if received || time.Since(opened) > longestPause {
+				worked = true
+				pauses.Reset()
+			}
+		}
+		stopped := on.Err() != nil
+		release()
+		if stopped {
+			continue
+		}
+		missing := errors.Is(err, transport.ErrNoRoute)
+		if !worked && time.Since(began) < openTimeout && !transient(err) && (!missing || !transport.MayDeclare(ctx)) {
+			return err
+		}
+		declared = declared && !missing
+		r.Report(err)
+		_ = pause.For(ctx, pauses.NextBackOff())
+	}
+}
+
+func transient(err error) bool {
+	return errors.Is(err, transport.ErrUnavailable) || errors.Is(err, transport.ErrOutcomeUnknown) ||
+		errors.Is(err, transport.ErrLeaseLost) || errors.Is(err, context.DeadlineExceeded)
+}
+
+func (r *runner) open(ctx context.Context, declared *bool) (transport.Receiver, error) {
+	ctx, cancel := context.WithTimeout(ctx, openTimeout)
+	defer cancel()
+	if !*declared {
+		if err := r.Declare(ctx); err != nil {
+			return nil, err
+		}
+		*declared = true
+	}
+	return r.Transport.OpenReceiver(ctx, r.Queue, r.leastWindow())
+}
+
+// pace passes on fresh deliveries at the endpoint's rate.
+func (r *runner) pace(ctx context.Context, paced chan<- *Lease) {
+	for {
+		select {
+		case l := <-r.fresh:
+			if l.Context().Err() != nil {
+				l.Release()
+				continue
+			}
+			if pause.For(ctx, r.Rate.Reserve().Delay()) != nil {
+				return
+			}
+			select {
+			case paced <- l:
+			case <-ctx.Done():
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (r *runner) serve(ctx context.Context, fresh <-chan *Lease) {
+	for {
+		var l *Lease
+		select {
+		case l = <-r.urgent:
+		default:
+			select {
+			case l = <-r.urgent:
+			case l = <-fresh:
+			case <-ctx.Done():
+				return
+			}
+		}
+		if l.start() {
+			l.job.Run()
+		}
+	}
+}
+
+func (r *runner) releaseAll() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for s := range r.live {
+		s.release(func(*Lease) bool { return true })
+	}
+}

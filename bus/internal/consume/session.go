@@ -1,0 +1,200 @@
+package consume
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/claimbus/claimbus/bus/transport"
+)
+
+// session is the life of one receiver. It lasts past its last Receive, until
+// its deliveries are settled, while the next session already runs.
+type session struct {
+	*runner
+	receiver transport.Receiver
+	pusher   transport.Pusher // nil if the receiver pulls
+	intake   context.Context  // ends when the session stops fetching
+	over     context.Context  // ends when the receiver closes
+	end      context.CancelFunc
+	helpers  sync.WaitGroup
+	changed  chan struct{} // a lease ended
+	resized  chan struct{} // the window changed
+
+	// Deliveries that share a Lost channel share a parent context.
+	lost    <-chan struct{}
+	lostCtx context.Context
+
+	mu       sync.Mutex
+	leases   map[*Lease]struct{}
+	queued   [3][]*Lease // by transport.Op
+	settlers int
+	window   window
+}
+
+func (r *runner) newSession(intake context.Context, receiver transport.Receiver) *session {
+	s := &session{
+		runner: r, receiver: receiver, intake: intake, lostCtx: r.work, leases: map[*Lease]struct{}{},
+		changed: make(chan struct{}, 1), resized: make(chan struct{}, 1),
+		window: window{size: r.leastWindow(), least: r.leastWindow(), most: r.MaxPrefetch, since: time.Now()},
+	}
+	s.over, s.end = context.WithCancel(r.settling)
+	s.pusher, _ = receiver.(transport.Pusher)
+	if r.caps.Lease > 0 {
+		s.helpers.Go(s.renew)
+	}
+	if s.pusher != nil {
+		s.helpers.Go(s.steerPrefetch)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.live[s] = true
+	return s
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// receive fetches until the intake ends or the receiver fails.
+func (s *session) receive() (received bool, err error) {
+	for {
+		room, err := s.awaitRoom()
+		if err != nil {
+			return received, err
+		}
+		deliveries, err := s.receiver.Receive(s.intake, room)
+		if len(deliveries) > 0 && !received {
+			received = true
+			s.Report(nil)
+		}
+		for _, l := range s.admit(deliveries) {
+			queue := s.fresh
+			if l.job.Urgent() {
+				queue = s.urgent
+			}
+			select {
+			case queue <- l:
+			case <-s.intake.Done():
+			}
+		}
+		if err != nil {
+			return received, err
+		}
+	}
+}
+
+// awaitRoom returns how many deliveries to ask for. A pushing broker keeps to
+// the window itself, and whatever it has pushed must be taken, so that its
+// blobs are held.
+func (s *session) awaitRoom() (int, error) {
+	for s.intake.Err() == nil {
+		s.mu.Lock()
+		room := s.window.size - len(s.leases)
+		s.mu.Unlock()
+		if s.pusher != nil {
+			room = s.MaxPrefetch
+		}
+		if room > 0 {
+			return min(room, max(s.caps.MaxBatch, 1)), nil
+		}
+		select {
+		case <-s.changed:
+		case <-s.intake.Done():
+		}
+	}
+	return 0, s.intake.Err()
+}
+
+func (s *session) admit(deliveries []*transport.Delivery) []*Lease {
+	leases, now := make([]*Lease, len(deliveries)), time.Now()
+	for i, d := range deliveries {
+		l := &Lease{Delivery: d, session: s, renewed: now}
+		l.ctx, l.cancel = context.WithCancelCause(s.parentOf(d))
+		l.job = s.Admit(l)
+		leases[i] = l
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, l := range leases {
+		s.leases[l] = struct{}{}
+	}
+	return leases
+}
+
+func (s *session) parentOf(d *transport.Delivery) context.Context {
+	if d.Lost == nil {
+		return s.work
+	}
+	if lost := d.Lost; lost != s.lost {
+		ctx, cancel := context.WithCancelCause(s.work)
+		s.lost, s.lostCtx = lost, ctx
+		s.helpers.Go(func() {
+			select {
+			case <-lost:
+			case <-s.over.Done():
+			}
+			cancel(transport.ErrLeaseLost)
+		})
+	}
+	return s.lostCtx
+}
+
+func (s *session) steerPrefetch() {
+	for {
+		select {
+		case <-s.resized:
+			s.mu.Lock()
+			size := s.window.size
+			s.mu.Unlock()
+			s.setPrefetch(size, openTimeout)
+		case <-s.intake.Done():
+			s.setPrefetch(0, stageTimeout)
+			return
+		}
+	}
+}
+
+// setPrefetch leaves any failure for Receive to report.
+func (s *session) setPrefetch(n int, timeout time.Duration) {
+	ctx, cancel := context.WithTimeout(s.over, timeout)
+	defer cancel()
+	_ = s.pusher.SetPrefetch(ctx, n)
+}
+
+// drain hands back what has not started, waits for the rest, and closes.
+func (s *session) drain() {
+	<-s.intake.Done()
+	s.release(func(l *Lease) bool { return !l.started })
+	for s.over.Err() == nil {
+		s.mu.Lock()
+		left := len(s.leases)
+		s.mu.Unlock()
+		if left == 0 {
+			break
+		}
+		select {
+		case <-s.changed:
+		case <-s.over.Done():
+		}
+	}
+	s.end()
+	_ = s.receiver.Close()
+	s.helpers.Wait()
+	s.runner.mu.Lock()
+	defer s.runner.mu.Unlock()
+	delete(s.live, s)
+}
+
+func (s *session) release(which func(*Lease) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for l := range s.leases {
+		if which(l) {
+			s.finish(l, transport.Release)
+		}
+	}
+}

@@ -1,0 +1,148 @@
+// Package policy decides what follows a failure. It does no I/O and reads no clock.
+package policy
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/claimbus/claimbus/bus/internal/wire"
+	"github.com/claimbus/claimbus/databus/ledger"
+)
+
+// Kind is a kind of failure. It is also a dead letter's reason.
+type Kind string
+
+// The kinds of failure.
+const (
+	Failed      Kind = "attempts-exhausted"
+	Permanent   Kind = "permanent"
+	Undecodable Kind = "undecodable"
+	Corrupt     Kind = "corrupt"
+	Unavailable Kind = "unavailable"
+	Unreadable  Kind = "unreadable" // by this instance: it lacks a key or a newer release
+	Missing     Kind = "blob-not-found"
+	Crashing    Kind = "crashing"
+	Looping     Kind = "looping"
+)
+
+// Rules are an endpoint's limits.
+type Rules struct {
+	Backoff        []time.Duration
+	MaxCrashes     int
+	MaxTransitions int // in a minute
+	MaxUnavailable time.Duration
+	MaxMissing     time.Duration
+}
+
+// Failure is one failed delivery.
+type Failure struct {
+	Kind        Kind
+	Error       string
+	Time        time.Time
+	State       wire.State     // from the headers
+	Counter     ledger.Counter // from the store
+	Seen        bool           // the store had a counter
+	Redelivered bool
+	BlobsExpire time.Time // the end of its retention
+	Jitter      float64   // random, from 0 to 1
+}
+
+// Decision is a dead letter if Letter is set, and a delayed copy otherwise.
+type Decision struct {
+	Letter  ledger.State
+	Reason  Kind
+	State   wire.State // of the copy
+	Counter ledger.Counter
+}
+
+const (
+	shortestWait = 5 * time.Second
+	longestWait  = 5 * time.Minute
+	maxJitter    = 0.1
+	keptFailures = 10
+	maxErrorText = 8 << 10
+)
+
+// Attempt is the number of a delivery's attempt. It only goes up, whichever of
+// the header and the counter is lost.
+func Attempt(state wire.State, counter ledger.Counter) int {
+	return max(state.Attempt, counter.Attempts+1)
+}
+
+// Decide says what becomes of a message that failed.
+func (r Rules) Decide(f Failure) Decision {
+	attempt := Attempt(f.State, f.Counter)
+	d := Decision{Reason: f.Kind, State: f.State, Counter: f.Counter}
+	c := &d.Counter
+	c.Crashes, c.Attempts = 0, attempt-1
+
+	var delay time.Duration
+	switch f.Kind {
+	case Crashing:
+		d.Letter = ledger.Review
+	case Unavailable, Unreadable:
+		c.UnavailableSince = earliest(f.Time, c.UnavailableSince, f.State.UnavailableSince)
+		delay, d.Letter = waitOut(f.Time.Sub(c.UnavailableSince), r.MaxUnavailable)
+	case Missing:
+		c.MissingSince = earliest(f.Time, c.MissingSince, f.State.MissingSince)
+		delay, d.Letter = waitOut(f.Time.Sub(c.MissingSince), r.MaxMissing)
+		if !f.BlobsExpire.IsZero() && f.Time.After(f.BlobsExpire) {
+			d.Letter = ledger.Dead
+		}
+	default:
+		c.Attempts = attempt
+		kept := c.Failures[max(0, len(c.Failures)-keptFailures+1):]
+		c.Failures = append(slices.Clip(kept), ledger.Failure{Time: f.Time, Attempt: attempt, Error: Shorten(f.Error)})
+		if f.Kind == Failed && attempt <= len(r.Backoff) {
+			delay = r.Backoff[attempt-1]
+		} else {
+			d.Letter = ledger.Dead
+		}
+	}
+
+	// The store knows the message, yet this is neither our retry of it nor the
+	// broker's redelivery: something else keeps putting it on the queue.
+	c.Transitions = slices.DeleteFunc(slices.Clone(c.Transitions), func(t time.Time) bool { return f.Time.Sub(t) >= time.Minute })
+	if f.Seen && f.State.Attempt == 0 && !f.Redelivered && !scheduled(f) {
+		c.Transitions = append(c.Transitions, f.Time)
+	}
+	if d.Letter == "" && len(c.Transitions) > r.MaxTransitions {
+		d.Letter, d.Reason = ledger.Review, Looping
+	}
+
+	d.State.Attempt = c.Attempts + 1
+	d.State.Due = f.Time.Add(delay + time.Duration(float64(delay)*maxJitter*f.Jitter))
+	d.State.UnavailableSince, d.State.MissingSince = c.UnavailableSince, c.MissingSince
+	c.Due = f.Time.Add(delay)
+	return d
+}
+
+// scheduled reports whether a copy that lost its headers came no earlier than
+// the retry that was last sent.
+func scheduled(f Failure) bool { return !f.Time.Before(f.Counter.Due) }
+
+// waitOut doubles the time waited so far, up to a limit.
+func waitOut(waited, limit time.Duration) (time.Duration, ledger.State) {
+	if waited >= limit {
+		return 0, ledger.Dead
+	}
+	return min(max(waited, shortestWait), longestWait, limit-waited), ""
+}
+
+func earliest(t time.Time, others ...time.Time) time.Time {
+	for _, other := range others {
+		if !other.IsZero() && other.Before(t) {
+			t = other
+		}
+	}
+	return t
+}
+
+// Shorten makes an error's text fit a record, as valid UTF-8.
+func Shorten(text string) string {
+	if len(text) > maxErrorText {
+		return strings.ToValidUTF8(text[:maxErrorText], "") + "…"
+	}
+	return strings.ToValidUTF8(text, "\uFFFD")
+}

@@ -1,0 +1,147 @@
+package send
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/databus"
+)
+
+// Ticket follows one message to the broker.
+type Ticket struct {
+	Message
+	ctx      context.Context
+	route    *Route
+	weight   int64
+	release  func() // of the hold on its folder
+	copy     string
+	declared int // times that its queue was declared for it
+	done     chan struct{}
+
+	mu       sync.Mutex
+	inFlight bool  // the broker may be taking it right now
+	unknown  bool  // an earlier try may have been accepted
+	obstacle error // why the last try failed
+	result   error
+}
+
+// prepare fits the envelope to the route's limit of now, and protects its blobs.
+func (t *Ticket) prepare() error {
+	r, s := t.route, t.route.sender
+	if !r.Foreign && r.size(&t.Envelope) > r.Limit() {
+		target := r.Target(t.Due)
+		target.Limit = r.Limit()
+		err := s.DataBus.Shrink(t.ctx, &t.Envelope, target)
+		// What cannot shrink may still be under the broker's own limit.
+		if err != nil && !errors.Is(err, databus.ErrTooLarge) && !errors.Is(err, databus.ErrNewerFormat) && !errors.Is(err, databus.ErrCorrupt) {
+			return err
+		}
+		summary, _ := t.Envelope.Summary()
+		t.Folder = summary.Folder
+	}
+	if t.Folder.IsZero() {
+		return nil
+	}
+	if t.release == nil {
+		t.release = s.Ledger.Keep(t.Folder)
+	}
+	return r.Protect(t.ctx, t.Folder, t.Due)
+}
+
+// outgoing is the ticket's next try. A delay under a second is the receiver's
+// to wait for.
+func (t *Ticket) outgoing() transport.Outgoing {
+	s := t.route.sender
+	if t.copy == "" {
+		t.copy = s.name + strconv.FormatUint(s.copies.Add(1), 36)
+	}
+	out := transport.Outgoing{Envelope: transport.Envelope(t.Envelope), Copy: t.copy}
+	if !t.Due.IsZero() && !t.Undelayed && !t.route.Address.Topic {
+		if delay := time.Until(t.Due); delay >= time.Second {
+			out.Delay = min(delay, s.caps.MaxDelay)
+		}
+	}
+	return out
+}
+
+// begin reports whether the message is still wanted, and marks it in flight.
+func (t *Ticket) begin() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.inFlight = t.ctx.Err() == nil && t.route.sender.life.Err() == nil
+	return t.inFlight
+}
+
+// failed records a try that did not succeed.
+func (t *Ticket) failed(err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.inFlight, t.obstacle = false, err
+	t.unknown = t.unknown || errors.Is(err, transport.ErrOutcomeUnknown)
+}
+
+// givenUp is the error of a send that was cut short.
+func (t *Ticket) givenUp() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	ended := t.ctx.Err()
+	if ended == nil {
+		ended = ErrClosed
+	}
+	obstacle := t.obstacle
+	if obstacle == nil && !t.inFlight {
+		obstacle = t.route.sender.Trouble()
+	}
+	kind := transport.ErrUnavailable
+	if t.inFlight || t.unknown {
+		kind = transport.ErrOutcomeUnknown
+	}
+	switch {
+	case obstacle != nil: // as text: it may be another message's unknown outcome
+		return fmt.Errorf("%w: %w (%s)", kind, ended, obstacle.Error())
+	case t.inFlight:
+		return fmt.Errorf("%w: %w", kind, ended)
+	}
+	return fmt.Errorf("not sent: %w", ended)
+}
+
+func (t *Ticket) finish(err error) {
+	if err != nil && t.unknown && !errors.Is(err, transport.ErrOutcomeUnknown) {
+		err = fmt.Errorf("%w: %w", transport.ErrOutcomeUnknown, err)
+	}
+	if t.weight > 0 {
+		t.route.sender.budgets[t.Class].Release(t.weight)
+	}
+	if t.release != nil {
+		t.release()
+	}
+	t.Envelope, t.result = databus.Envelope{}, err // a caller may keep the ticket
+	if t.Done != nil {
+		t.Done(err)
+	}
+	close(t.done)
+}
+
+// Wait returns the result. It gives up when the send's own context ends. If
+// only ctx ends, the send goes on.
+func (t *Ticket) Wait(ctx context.Context) error {
+	select {
+	case <-t.done:
+	case <-t.ctx.Done():
+	case <-ctx.Done():
+	}
+	select {
+	case <-t.done:
+		return t.result
+	default:
+	}
+	if t.ctx.Err() != nil {
+		return t.givenUp()
+	}
+	return fmt.Errorf("%w: still sending: %w", transport.ErrOutcomeUnknown, ctx.Err())
+}

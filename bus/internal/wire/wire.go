@@ -1,0 +1,142 @@
+// Package wire is the headers in which the bus keeps a message's state.
+package wire
+
+import (
+	"maps"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Prefix starts the name of every header that is not the user's.
+const Prefix = "claimbus-"
+
+// BatchType is the type of an envelope that SendBatch made.
+const BatchType = "claimbus.batch"
+
+const (
+	sentHeader        = Prefix + "time"
+	topicHeader       = Prefix + "topic"
+	dueHeader         = Prefix + "due"
+	expiresHeader     = Prefix + "expires"
+	attemptHeader     = Prefix + "attempt"
+	generationHeader  = Prefix + "generation"
+	unavailableHeader = Prefix + "unavailable-since"
+	missingHeader     = Prefix + "missing-since"
+)
+
+// RetryRoom is the most that a retry's headers add to an envelope, in base64.
+const RetryRoom = 256
+
+// State is what the headers say. A zero field has no header.
+type State struct {
+	Sent    time.Time
+	Topic   string // that it was published to
+	Due     time.Time
+	Expires time.Time
+	// Attempt is the number of the coming attempt. Only a retry has it.
+	Attempt          int
+	Generation       int // how often it was replayed
+	UnavailableSince time.Time
+	MissingSince     time.Time
+}
+
+// Read takes a malformed header for a lost one, which the counter makes up for.
+func Read(headers map[string]string) State {
+	var s State
+	for name, value := range headers {
+		switch name {
+		case sentHeader:
+			s.Sent = parseTime(value)
+		case topicHeader:
+			s.Topic = value
+		case dueHeader:
+			s.Due = parseTime(value)
+		case expiresHeader:
+			s.Expires = parseTime(value)
+		case attemptHeader:
+			s.Attempt = parseCount(value)
+		case generationHeader:
+			s.Generation = parseCount(value)
+		case unavailableHeader:
+			s.UnavailableSince = parseTime(value)
+		case missingHeader:
+			s.MissingSince = parseTime(value)
+		}
+	}
+	return s
+}
+
+// Apply returns a copy of headers that says s.
+func (s State) Apply(headers map[string]string) map[string]string {
+	out := make(map[string]string, len(headers))
+	maps.Copy(out, headers)
+	set := func(name, value string) {
+		if value != "" {
+			out[name] = value
+		} else if len(headers) > 0 {
+			delete(out, name)
+		}
+	}
+	set(sentHeader, formatTime(s.Sent))
+	set(topicHeader, s.Topic)
+	set(dueHeader, formatTime(s.Due))
+	set(expiresHeader, formatTime(s.Expires))
+	set(attemptHeader, formatCount(s.Attempt))
+	set(generationHeader, formatCount(s.Generation))
+	set(unavailableHeader, formatTime(s.UnavailableSince))
+	set(missingHeader, formatTime(s.MissingSince))
+	return out
+}
+
+// Replayed is the state of the next generation: due now, with fresh attempts.
+func (s State) Replayed() State {
+	return State{Sent: s.Sent, Topic: s.Topic, Generation: s.Generation + 1}
+}
+
+// Reserved reports whether a header is the bus's own, in any letter case.
+func Reserved(name string) bool {
+	return len(name) >= len(Prefix) && strings.EqualFold(name[:len(Prefix)], Prefix)
+}
+
+// UserHeaders returns the headers that are not the bus's own.
+func UserHeaders(headers map[string]string) map[string]string {
+	user := map[string]string{}
+	for name, value := range headers {
+		if !Reserved(name) {
+			user[name] = value
+		}
+	}
+	return user
+}
+
+// Times are Unix milliseconds, rounded up so that nothing is due early.
+func formatTime(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return strconv.FormatInt(t.Add(time.Millisecond-1).UnixMilli(), 10)
+}
+
+func parseTime(s string) time.Time {
+	ms, err := strconv.ParseUint(s, 10, 47) // up to the year 6429
+	if err != nil {
+		return time.Time{}
+	}
+	return time.UnixMilli(int64(ms))
+}
+
+func formatCount(n int) string {
+	if n == 0 {
+		return ""
+	}
+	return strconv.Itoa(n)
+}
+
+func parseCount(s string) int {
+	n, err := strconv.ParseUint(s, 10, 16)
+	if err != nil {
+		return 0
+	}
+	return int(n)
+}

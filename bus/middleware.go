@@ -1,0 +1,69 @@
+package bus
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/codec"
+	"github.com/claimbus/claimbus/databus"
+)
+
+// SendFunc sends a message, and returns once it is accepted.
+type SendFunc func(ctx context.Context, m *Outgoing) error
+
+// SendMiddleware wraps every send. It may change the message before it calls
+// next. It does not see retries or replays.
+type SendMiddleware func(next SendFunc) SendFunc
+
+// Outgoing is a message being sent.
+type Outgoing struct {
+	// ID is empty until next returns if it is to be derived from the content,
+	// as for a message that a handler sends.
+	ID      string
+	To      transport.Address
+	Type    string
+	Body    any // a []any for a batch
+	Headers map[string]string
+	Delay   time.Duration
+	TTL     time.Duration
+	// Report says, once next has returned, what was compressed or moved.
+	Report databus.Report
+
+	batch      bool
+	group      string
+	serializer codec.Serializer
+	stage      Stage
+	report     *databus.Report
+	invalid    error  // from an option
+	detach     func() // called once the caller's value is no longer needed
+}
+
+// HandleFunc handles a delivery.
+type HandleFunc func(ctx context.Context, m *Incoming) error
+
+// HandleMiddleware wraps every handler. It runs once for a whole batch, after
+// the message has been fetched and decoded.
+type HandleMiddleware func(next HandleFunc) HandleFunc
+
+// Incoming is a message being handled.
+type Incoming struct {
+	ID      string
+	Type    string
+	Queue   string
+	Topic   string // empty for a command
+	Attempt int    // from 1
+	Headers map[string]string
+	Sent    time.Time // zero for a foreign message
+	Size    int64     // in memory, without streamed Blobs
+
+	items []item
+}
+
+func chain[M ~func(F) F, F any](middleware []M, innermost F) F {
+	for _, wrap := range slices.Backward(middleware) {
+		innermost = wrap(innermost)
+	}
+	return innermost
+}

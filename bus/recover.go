@@ -1,0 +1,122 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/claimbus/claimbus/bus/internal/policy"
+	"github.com/claimbus/claimbus/bus/internal/send"
+	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/pause"
+)
+
+// longestInHand is how long a retry waits in this process on a queue that
+// cannot delay, before it goes round through the queue.
+const longestInHand = 5 * time.Minute
+
+// recover sends a delayed copy of a failed message, or makes it a dead letter.
+// The original is acknowledged only after that.
+func (d *delivery) recover(ctx context.Context, f *failure) error {
+	ep := d.ep
+	if !d.counted {
+		if err := d.readCounter(ctx); err != nil {
+			return err
+		}
+	}
+	input := policy.Failure{
+		Kind: f.kind, Error: f.err.Error(), Time: f.time, State: d.state, Counter: d.counter,
+		Seen: d.seen, Redelivered: d.lease.Redelivered, Jitter: rand.Float64(),
+	}
+	if !d.summary.Folder.IsZero() {
+		input.BlobsExpire = d.summary.Folder.Expires()
+	}
+	decision := ep.rules.Decide(input)
+	d.counter = decision.Counter
+	if decision.Letter != "" {
+		return d.bury(ctx, f, decision)
+	}
+
+	if d.lease.ID != "" { // one that came with no ID is counted under its new one from now on
+		if err := d.persist(ctx, func() error { return d.writeCounter(ctx) }); err != nil {
+			return err
+		}
+	}
+	attempt := policy.Attempt(d.state, input.Counter)
+	d.state = decision.State
+	d.envelope.Headers = d.state.Apply(d.envelope.Headers)
+	if err := d.requeue(ctx); err != nil {
+		return err
+	}
+	if f.kind == policy.Failed {
+		ep.stats.retried.Add(1)
+	} else {
+		ep.stats.deferred.Add(1)
+	}
+	ep.logger.Warn("claimbus: a message failed and will be tried again",
+		"id", d.envelope.ID, "attempt", attempt, "due", d.state.Due, "error", policy.Shorten(input.Error))
+	return nil
+}
+
+// requeue sends a copy of the message to the endpoint's own queue, for when it is due.
+func (d *delivery) requeue(ctx context.Context) error {
+	if err := waitFor(ctx, d.ep.bus.recoveryLimit); err != nil {
+		return err
+	}
+	copied := send.Message{Envelope: d.envelope, Folder: d.summary.Folder, Due: d.state.Due, Class: send.Recovery}
+	enqueue := func() error {
+		copied.Envelope.Headers = d.state.Apply(d.envelope.Headers) // a copy for the route to own
+		return d.ep.route.Enqueue(ctx, copied).Wait(ctx)
+	}
+	return d.persist(ctx, func() error {
+		err := enqueue()
+		if !errors.Is(err, errors.ErrUnsupported) {
+			return err
+		}
+		// If the endpoint stops first, the copy goes now and waits at the next one.
+		_ = pause.For(d.lease.Intake(), min(time.Until(d.state.Due), longestInHand))
+		copied.Undelayed = true
+		return enqueue()
+	})
+}
+
+// bury makes the message a dead letter.
+func (d *delivery) bury(ctx context.Context, f *failure, decision policy.Decision) error {
+	ep := d.ep
+	host, _ := os.Hostname()
+	letter := ledger.Letter{
+		ID: d.envelope.ID, Type: d.envelope.Type, Queue: ep.queue, Topic: d.state.Topic,
+		State: decision.Letter, Time: f.time.UTC(), Reason: string(decision.Reason), Error: policy.Shorten(f.err.Error()),
+		Attempts: d.counter.Attempts, Failures: d.counter.Failures, Stack: policy.Shorten(f.stack),
+		Host: host, TraceID: traceID(d.envelope.Headers),
+	}
+	key := ledger.LetterKey{Identity: ledger.Identify(ep.route.Destination, &d.envelope, d.state.Generation), Folder: d.summary.Folder}
+	if err := waitFor(ctx, ep.bus.recoveryLimit); err != nil {
+		return err
+	}
+	if err := d.persist(ctx, func() error { return ep.bus.ledger.PutLetter(ctx, key, letter, &d.envelope) }); err != nil {
+		return err
+	}
+	if err := d.hold(ctx); err != nil {
+		return err
+	}
+	ep.stats.deadLettered.Add(1)
+	ep.logger.Error("claimbus: a message is a dead letter", "id", letter.ID, "state", letter.State, "reason", letter.Reason, "error", letter.Error)
+	// If the message comes back for want of this acknowledgement, its counter
+	// must still be there to stop it.
+	if d.lease.AckAndWait() == nil {
+		d.deleteCounter()
+	}
+	return nil
+}
+
+// traceID reads a W3C trace context: version-trace-parent-flags.
+func traceID(headers map[string]string) string {
+	if fields := strings.SplitN(headers["traceparent"], "-", 4); len(fields) == 4 && len(fields[1]) == 32 {
+		return fields[1]
+	}
+	return ""
+}
