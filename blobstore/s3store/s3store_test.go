@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"strings"
 	"testing"
 	"time"
@@ -14,7 +13,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/blobstore/internal/blobtest"
 	"github.com/claimbus/claimbus/blobstore/storetest"
+	"github.com/claimbus/claimbus/internal/faultproxy"
 	"github.com/claimbus/claimbus/internal/testsvc"
 )
 
@@ -38,18 +39,18 @@ func testMinIO(t *testing.T) {
 func testServer(t *testing.T, server *testsvc.S3) {
 	server.Setenv(t)
 	t.Run("Suite", func(t *testing.T) {
-		storetest.Run(t, func(t *testing.T) *blobstore.Store { return openStore(t, server.StoreURL(t)) })
+		storetest.Run(t, func(t *testing.T) *blobstore.Store { return blobtest.Open(t, server.StoreURL(t)) })
 	})
 	t.Run("MissingBucket", func(t *testing.T) { testMissingBucket(t, server) })
 	t.Run("WrongSecret", func(t *testing.T) { testWrongSecret(t, server) })
 	t.Run("AbortUploads", func(t *testing.T) { testAbortUploads(t, server) })
 	t.Run("FailedUpload", func(t *testing.T) { testFailedUpload(t, server) })
 	t.Run("MultipartCopy", func(t *testing.T) { testMultipartCopy(t, server) })
-	t.Run("Overwritten", func(t *testing.T) { testOverwritten(t, server) })
+	t.Run("Overwritten", func(t *testing.T) { blobtest.Overwritten(t, blobtest.Open(t, server.StoreURL(t)), 48<<20) })
 	t.Run("OwnClient", func(t *testing.T) { testOwnClient(t, server) })
 	t.Run("KeyBehindEmptyFolders", func(t *testing.T) { testKeyBehindEmptyFolders(t, server) })
 	t.Run("PlainBucket", func(t *testing.T) {
-		findings, err := openStore(t, server.StoreURL(t)).Inspect(t.Context())
+		findings, err := blobtest.Open(t, server.StoreURL(t)).Inspect(t.Context())
 		if err != nil || len(findings) > 0 {
 			t.Errorf("Inspect = %v, %v; want nothing", findings, err)
 		}
@@ -57,36 +58,49 @@ func testServer(t *testing.T, server *testsvc.S3) {
 }
 
 func testMissingBucket(t *testing.T, server *testsvc.S3) {
-	d, ctx := driverOf(openStore(t, "s3://no-such-bucket/store?endpoint="+server.Endpoint)), t.Context()
+	store := blobtest.Open(t, "s3://no-such-bucket/store?endpoint="+server.Endpoint)
+	d, ctx := driverOf(store), t.Context()
 	_, err := d.Get(ctx, "key", 0)
-	wantKind(t, err, blobstore.ErrUnavailable)
+	blobtest.WantKind(t, err, blobstore.ErrUnavailable)
 	if !strings.Contains(err.Error(), `"no-such-bucket" does not exist`) {
 		t.Errorf("the error does not name the bucket: %v", err)
 	}
-	wantKind(t, d.Copy(ctx, "to", "from"), blobstore.ErrUnavailable)
-	wantKind(t, firstListError(ctx, d), blobstore.ErrUnavailable)
+	blobtest.WantKind(t, d.Copy(ctx, "to", "from"), blobstore.ErrUnavailable)
+	blobtest.WantKind(t, blobtest.ListError(t, store), blobstore.ErrUnavailable)
 }
 
 func testWrongSecret(t *testing.T, server *testsvc.S3) {
-	location, ctx := server.StoreURL(t), t.Context()
 	t.Setenv("AWS_SECRET_ACCESS_KEY", "wrong-secret")
-	for _, err := range tryEverything(ctx, driverOf(openStore(t, location))) {
-		wantKind(t, err, blobstore.ErrDenied)
-		if strings.Contains(err.Error(), "wrong-secret") {
-			t.Errorf("the error holds the secret: %v", err)
-		}
+	blobtest.WantAllToFail(t, blobtest.Open(t, server.StoreURL(t)), blobstore.ErrDenied, "wrong-secret")
+}
+
+func testFaults(t *testing.T, server *testsvc.S3) {
+	proxy := faultproxy.Start(t, strings.TrimPrefix(server.Endpoint, "http://"))
+	location := strings.Replace(server.StoreURL(t), server.Endpoint, "http://"+proxy.Address(), 1)
+	blobtest.Faults(t, proxy, blobtest.Open(t, location), blobtest.Open(t, location+"&timeout=50ms"))
+}
+
+func testRestart(t *testing.T, server *testsvc.S3) {
+	if !server.Killable() {
+		t.Skip("needs a server of the tests' own")
 	}
+	store, data := blobtest.Open(t, server.StoreURL(t)), blobtest.Content(1<<20)
+	must(t, store.PutBytes(t.Context(), "key", data))
+	server.Kill()
+	blobtest.WantAllToFail(t, store, blobstore.ErrUnavailable)
+	server.Restart()
+	blobtest.WantBlob(t, store, "key", data)
 }
 
 func testAbortUploads(t *testing.T, server *testsvc.S3) {
 	location, ctx := server.StoreURL(t), t.Context()
-	store := openStore(t, location)
-	neighbour := openStore(t, strings.Replace(location, "/store?", "/store2?", 1))
-	elsewhere := openStore(t, server.StoreURL(t))
+	store := blobtest.Open(t, location)
+	neighbour := blobtest.Open(t, strings.Replace(location, "/store?", "/store2?", 1))
+	elsewhere := blobtest.Open(t, server.StoreURL(t))
 	begin := func(store *blobstore.Store, key string) *upload {
 		u := driverOf(store).newUpload(key)
 		must(t, u.Begin(ctx))
-		must(t, u.Part(ctx, 0, section(content(5<<20))))
+		must(t, u.Part(ctx, 0, section(blobtest.Content(5<<20))))
 		return u
 	}
 	begin(store, "a/killed+1")
@@ -110,15 +124,14 @@ func testAbortUploads(t *testing.T, server *testsvc.S3) {
 }
 
 func testFailedUpload(t *testing.T, server *testsvc.S3) {
-	store := openStore(t, server.StoreURL(t))
+	store := blobtest.Open(t, server.StoreURL(t))
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	source := io.MultiReader(bytes.NewReader(content(11<<20)), readerFunc(func([]byte) (int, error) {
+	source := io.MultiReader(bytes.NewReader(blobtest.Content(11<<20)), blobtest.Midway(func() {
 		if n := openUploads(t, store); n != 1 {
 			t.Errorf("%d uploads are open midway, want 1", n)
 		}
 		cancel()
-		return 0, nil
 	}))
 	if err := store.Put(ctx, "key", source, -1); !errors.Is(err, context.Canceled) {
 		t.Fatalf("Put = %v, want it cancelled", err)
@@ -136,30 +149,14 @@ func openUploads(t *testing.T, store *blobstore.Store) int {
 }
 
 func testMultipartCopy(t *testing.T, server *testsvc.S3) {
-	store, data := openStore(t, server.StoreURL(t)), content(int(copyLimits.Whole)+3)
+	store, data := blobtest.Open(t, server.StoreURL(t)), blobtest.Content(int(copyLimits.Whole)+3)
 	must(t, store.PutBytes(t.Context(), "from+1=~", data))
 	must(t, driverOf(store).Copy(t.Context(), "to", "from+1=~"))
-	wantBlob(t, store, "to", data)
-}
-
-func testOverwritten(t *testing.T, server *testsvc.S3) {
-	store, ctx, old := openStore(t, server.StoreURL(t)), t.Context(), content(48<<20)
-	must(t, store.PutBytes(ctx, "key", old))
-	body, err := driverOf(store).Get(ctx, "key", 0)
-	must(t, err)
-	defer body.Close()
-	// MinIO holds a put back while it serves the first range.
-	offset, err := io.CopyN(io.Discard, body, 9<<20)
-	must(t, err)
-	must(t, store.PutBytes(ctx, "key", content(len(old))))
-	got, err := io.ReadAll(body)
-	if err == nil || !bytes.HasPrefix(old[offset:], got) {
-		t.Errorf("read %d bytes, %v; want old bytes alone, then an error", len(got), err)
-	}
+	blobtest.WantBlob(t, store, "to", data)
 }
 
 func testKeyBehindEmptyFolders(t *testing.T, server *testsvc.S3) {
-	store, ctx := openStore(t, server.StoreURL(t)), t.Context()
+	store, ctx := blobtest.Open(t, server.StoreURL(t)), t.Context()
 	var gone []string
 	for i := range 30 {
 		gone = append(gone, fmt.Sprintf("dead/a/%d/deep/key", i), fmt.Sprintf("dead/%d/key", i))
@@ -179,12 +176,12 @@ func testKeyBehindEmptyFolders(t *testing.T, server *testsvc.S3) {
 }
 
 func testOwnClient(t *testing.T, server *testsvc.S3) {
-	client, bucket, data := plainClient(server), server.Bucket(t), content(1000)
+	client, bucket, data := plainClient(server), server.Bucket(t), blobtest.Content(1000)
 	store, err := New(client, Config{Bucket: bucket, Prefix: "/some folder/é/"})
 	must(t, err)
 	must(t, store.PutBytes(t.Context(), "key", data))
 	must(t, store.Copy(t.Context(), "copy", "key"))
-	wantBlob(t, store, "copy", data)
+	blobtest.WantBlob(t, store, "copy", data)
 	listed := 0
 	for _, err := range store.List(t.Context(), "") {
 		must(t, err)
@@ -223,74 +220,10 @@ func TestBadURLs(t *testing.T) {
 	}
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func openStore(t *testing.T, location string) *blobstore.Store {
-	t.Helper()
-	store, err := blobstore.Open(t.Context(), location)
-	must(t, err)
-	t.Cleanup(func() { _ = store.Close() })
-	return store
-}
+var must = blobtest.Must
 
 func driverOf(store *blobstore.Store) *driver { return store.Driver().(*driver) }
 
-func content(size int) []byte {
-	data := make([]byte, size)
-	_, _ = rand.NewChaCha8([32]byte{byte(rand.Int()), byte(rand.Int()), byte(rand.Int()), byte(rand.Int())}).Read(data)
-	return data
-}
-
 func section(data []byte) *io.SectionReader {
 	return io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))
-}
-
-func stream(data []byte) io.Reader { return struct{ io.Reader }{bytes.NewReader(data)} }
-
-type readerFunc func([]byte) (int, error)
-
-func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
-
-func wantBlob(t *testing.T, store *blobstore.Store, key string, want []byte) {
-	t.Helper()
-	body, err := store.Get(t.Context(), key)
-	must(t, err)
-	defer body.Close()
-	got := bytes.NewBuffer(make([]byte, 0, len(want)+bytes.MinRead))
-	_, err = got.ReadFrom(body)
-	must(t, err)
-	if !bytes.Equal(got.Bytes(), want) {
-		t.Fatalf("%q holds %d bytes that differ from the %d that were put", key, got.Len(), len(want))
-	}
-}
-
-// wantKind checks that err is of one kind and no other.
-func wantKind(t *testing.T, err, want error) {
-	t.Helper()
-	for _, kind := range []error{blobstore.ErrNotFound, blobstore.ErrUnavailable, blobstore.ErrDenied} {
-		if errors.Is(err, kind) != errors.Is(want, kind) {
-			t.Fatalf("got %v, want only %v", err, want)
-		}
-	}
-}
-
-func firstListError(ctx context.Context, d *driver) error {
-	for _, err := range d.List(ctx, "") {
-		return err
-	}
-	return nil
-}
-
-// tryEverything makes each kind of call once.
-func tryEverything(ctx context.Context, d *driver) []error {
-	_, get := d.Get(ctx, "key", 0)
-	_, abort := d.AbortUploads(ctx, time.Now(), false)
-	errs := []error{nil, get, abort, firstListError(ctx, d), d.Copy(ctx, "to", "key"), d.Put(ctx, "key", section([]byte("x")), 1)}
-	d.Delete(ctx, []string{"key"}, errs[:1])
-	return errs
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
 	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/blobstore/internal/blobtest"
 	"github.com/claimbus/claimbus/internal/testsvc"
 )
 
@@ -31,9 +32,9 @@ func testEncryption(t *testing.T, server *testsvc.S3) {
 		t.Skip("needs the KMS key of the tests' own server")
 	}
 	for params, want := range map[string]types.ServerSideEncryption{"": "", "&sse=AES256": "AES256", "&kms_key_id=test-key": "aws:kms"} {
-		store, ctx, data := openStore(t, server.StoreURL(t)+params), t.Context(), content(9<<20)
+		store, ctx, data := blobtest.Open(t, server.StoreURL(t)+params), t.Context(), blobtest.Content(9<<20)
 		must(t, store.PutBytes(ctx, "whole", data))
-		must(t, store.Put(ctx, "parts", stream(data), -1))
+		must(t, store.Put(ctx, "parts", blobtest.Stream(data), -1))
 		must(t, store.Copy(ctx, "copy", "parts"))
 		for _, key := range []string{"whole", "parts", "copy"} {
 			d := driverOf(store)
@@ -42,13 +43,13 @@ func testEncryption(t *testing.T, server *testsvc.S3) {
 			if head.ServerSideEncryption != want {
 				t.Errorf("with %q, %s is encrypted with %q, want %q", params, key, head.ServerSideEncryption, want)
 			}
-			wantBlob(t, store, key, data)
+			blobtest.WantBlob(t, store, key, data)
 		}
 	}
 }
 
 func testInspect(t *testing.T, server *testsvc.S3) {
-	store, ctx := openStore(t, server.StoreURL(t)), t.Context()
+	store, ctx := blobtest.Open(t, server.StoreURL(t)), t.Context()
 	d := driverOf(store)
 	expire := func(id string, status types.ExpirationStatus, filter types.LifecycleRuleFilter) types.LifecycleRule {
 		return types.LifecycleRule{ID: &id, Status: status, Filter: &filter, Expiration: &types.LifecycleExpiration{Days: new(int32(7))}}
@@ -109,9 +110,9 @@ func testPolicies(t *testing.T, server *testsvc.S3) {
 		t.Run(role.name, func(t *testing.T) {
 			bucket, ctx := server.Bucket(t), t.Context()
 			location := fmt.Sprintf("s3://%s/store?endpoint=%s", bucket, server.Endpoint)
-			admin := openStore(t, location)
+			admin := blobtest.Open(t, location)
 			assume(t, server, strings.NewReplacer("BUCKET", bucket, "PREFIX", "store").Replace(string(policies[i][1])))
-			store := openStore(t, location)
+			store := blobtest.Open(t, location)
 			for folder := range strings.FieldsSeq(layout) {
 				key := folder + "/key"
 				must(t, admin.PutBytes(ctx, key, []byte("x")))
@@ -123,12 +124,12 @@ func testPolicies(t *testing.T, server *testsvc.S3) {
 					if want == nil {
 						must(t, err)
 					}
-					wantKind(t, err, want)
+					blobtest.WantKind(t, err, want)
 				}
 				expect(role.put, store.PutBytes(ctx, key, []byte("y")), nil)
 				if strings.Contains(role.get, folder) {
 					_, err := store.Get(ctx, folder+"/missing")
-					wantKind(t, err, blobstore.ErrNotFound)
+					blobtest.WantKind(t, err, blobstore.ErrNotFound)
 				}
 				body, err := store.Get(ctx, key)
 				if expect(role.get, err, nil); err == nil {
@@ -137,7 +138,7 @@ func testPolicies(t *testing.T, server *testsvc.S3) {
 				expect(role.remove, store.Delete(ctx, key), nil)
 			}
 			if role.name != "janitor" {
-				must(t, store.Put(ctx, "blobs/large", stream(content(6<<20)), -1))
+				must(t, store.Put(ctx, "blobs/large", blobtest.Stream(blobtest.Content(6<<20)), -1))
 				must(t, store.Copy(ctx, "blobs/forwarded", "blobs/large"))
 				return
 			}

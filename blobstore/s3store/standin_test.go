@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/blobstore/internal/blobtest"
 	"github.com/claimbus/claimbus/internal/testsvc"
 )
 
@@ -75,7 +76,7 @@ func standIn(t *testing.T, server *httptest.Server) *blobstore.Store {
 		must(t, os.WriteFile(bundle, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600))
 		t.Setenv("AWS_CA_BUNDLE", bundle)
 	}
-	return openStore(t, "s3://bucket/store?endpoint="+server.URL)
+	return blobtest.Open(t, "s3://bucket/store?endpoint="+server.URL)
 }
 
 func TestServerThatDoesNotDecodeChunks(t *testing.T) {
@@ -84,14 +85,14 @@ func TestServerThatDoesNotDecodeChunks(t *testing.T) {
 			server := &naiveS3{objects: map[string][]byte{}}
 			store := standIn(t, start(server))
 			for _, size := range []int{0, 100, 5 << 20, 17 << 20} {
-				data := content(size)
+				data := blobtest.Content(size)
 				for _, put := range []func() error{
 					func() error { return store.PutBytes(t.Context(), "key", data) },
-					func() error { return store.Put(t.Context(), "key", stream(data), int64(size)) },
-					func() error { return store.Put(t.Context(), "key", stream(data), -1) },
+					func() error { return store.Put(t.Context(), "key", blobtest.Stream(data), int64(size)) },
+					func() error { return store.Put(t.Context(), "key", blobtest.Stream(data), -1) },
 				} {
 					must(t, put())
-					wantBlob(t, store, "key", data)
+					blobtest.WantBlob(t, store, "key", data)
 					requests := server.takeRequests()
 					if size <= 5<<20 && len(requests) != 2 {
 						t.Errorf("%d bytes took %d requests, want one each way", size, len(requests))
@@ -133,10 +134,7 @@ func TestAnswersThatAreNotAMissingKey(t *testing.T) {
 					fmt.Fprintf(w, "<Error><Code>%s</Code></Error>", test.code)
 				}
 			})))
-			errs := tryEverything(t.Context(), driverOf(store))
-			for _, err := range errs {
-				wantKind(t, err, test.want)
-			}
+			errs := blobtest.WantAllToFail(t, store, test.want)
 			if int(requests.Load()) != len(errs) {
 				t.Errorf("%d calls made %d requests: retrying is the Store's work", len(errs), requests.Load())
 			}
@@ -149,9 +147,9 @@ func TestSuccessWithoutAResult(t *testing.T) {
 		d := driverOf(standIn(t, httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, body) }))))
 		u := d.newUpload("key")
 		u.id = new("1")
-		wantKind(t, u.Commit(t.Context(), 1), blobstore.ErrUnavailable)
-		wantKind(t, d.copyWhole(t.Context(), "to", new("bucket/from")), blobstore.ErrUnavailable)
-		wantKind(t, firstListError(t.Context(), d), blobstore.ErrUnavailable)
+		blobtest.WantKind(t, u.Commit(t.Context(), 1), blobstore.ErrUnavailable)
+		blobtest.WantKind(t, d.copyWhole(t.Context(), "to", new("bucket/from")), blobstore.ErrUnavailable)
+		blobtest.WantKind(t, blobtest.ListError(t, blobstore.New(d)), blobstore.ErrUnavailable)
 	}
 }
 
@@ -177,8 +175,8 @@ func TestDeleteBatchesAndSingleFailures(t *testing.T) {
 		keys[i] = strconv.Itoa(i)
 	}
 	store.Driver().Delete(t.Context(), keys, errs)
-	wantKind(t, errs[7], blobstore.ErrDenied)
-	wantKind(t, errs[1500], blobstore.ErrUnavailable)
+	blobtest.WantKind(t, errs[7], blobstore.ErrDenied)
+	blobtest.WantKind(t, errs[1500], blobstore.ErrUnavailable)
 	errs[7], errs[1500] = nil, nil
 	for _, err := range errs {
 		must(t, err)
@@ -195,6 +193,6 @@ func TestNoCredentials(t *testing.T) {
 	for _, name := range []string{"AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI"} {
 		t.Setenv(name, "")
 	}
-	_, err := openStore(t, "s3://bucket?endpoint="+server.URL).Get(t.Context(), "key")
-	wantKind(t, err, blobstore.ErrDenied)
+	_, err := blobtest.Open(t, "s3://bucket?endpoint="+server.URL).Get(t.Context(), "key")
+	blobtest.WantKind(t, err, blobstore.ErrDenied)
 }

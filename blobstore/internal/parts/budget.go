@@ -17,6 +17,10 @@ import (
 
 const (
 	budgetSize = 40 << 20
+	// uploadsOnly is out of the downloads' reach, so that a part of the usual
+	// size never waits for a reader, who may be the one that feeds it.
+	uploadsOnly   = 8 << 20
+	readAheadSize = budgetSize - uploadsOnly
 	// largestBuffered is the largest part that is held in memory.
 	largestBuffered = 20 << 20
 	// patience is how long a source may take over a part before it gives up its
@@ -28,7 +32,7 @@ var (
 	budget = semaphore.NewWeighted(budgetSize)
 	// transfers counts the uploads and downloads that compete for the budget.
 	transfers atomic.Int64
-	// A download takes its memory from this too, which keeps some for uploads.
+	// A download takes its memory from this as well.
 	readAheadBudget = semaphore.NewWeighted(readAheadSize)
 )
 

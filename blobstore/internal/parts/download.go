@@ -16,9 +16,8 @@ const (
 	// so that most take one request, and whenever there is no memory to spare.
 	directSize = 8 << 20
 	// With memory fixed, small ranges mean many connections, and so more speed.
-	rangeSize     = 2 << 20
-	readAheadSize = 32 << 20
-	firstWindow   = 8 // ranges
+	rangeSize   = 2 << 20
+	firstWindow = 8 // ranges
 	// idleLimit is how long a reader may pause and keep what was read ahead.
 	idleLimit = 5 * time.Second
 )
@@ -73,6 +72,7 @@ func (d *download) Read(p []byte) (n int, err error) {
 	}
 	if d.err != nil {
 		d.dropAhead()
+		d.closeCurrent()
 	} else if d.active {
 		d.idle.Reset(idleLimit)
 	}

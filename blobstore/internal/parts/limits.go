@@ -42,7 +42,7 @@ func (l Limits) unbufferedPart(size int64) int64 {
 // to the largest.
 func (l Limits) streamPart(size int64, index int) int64 {
 	if size >= 0 {
-		if size <= l.Whole {
+		if size <= min(l.Whole, uploadsOnly) {
 			return size
 		}
 		return l.smallestPart(size)

@@ -112,20 +112,23 @@ func (s *stream) next(size int64) (part, error) {
 	}
 	// One block is free of charge: a small blob never waits, and a source that
 	// has nothing to give keeps nobody waiting.
-	free := data.free
 	err := fill(min(size, blockSize))
-	if err == nil && !s.done() {
+	if err == nil && s.done() {
+		return part{data: data, size: data.size, free: data.free}, nil
+	}
+	if err == nil {
 		err = reserveFor(s.ctx, size, func() error { return fill(size) })
-		free = func() {
-			data.free()
-			budget.Release(size)
-		}
 	}
 	if err != nil {
 		data.free()
 		return part{}, err
 	}
-	return part{data: data, size: data.size, free: free}, nil
+	held := min(size, int64(len(data.blocks))*blockSize)
+	budget.Release(size - held)
+	return part{data: data, size: data.size, free: func() {
+		data.free()
+		budget.Release(held)
+	}}, nil
 }
 
 // spool keeps a part in a temporary file. Only a stream of tens of gigabytes
