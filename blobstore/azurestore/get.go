@@ -1,0 +1,26 @@
+package azurestore
+
+import (
+	"context"
+	"io"
+	"net/http"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blob"
+
+	"github.com/claimbus/claimbus/blobstore/internal/parts"
+	"github.com/claimbus/claimbus/internal/azureconf"
+)
+
+func (d *driver) Get(ctx context.Context, key string, offset int64) (io.ReadCloser, error) {
+	source := d.blob(key)
+	return parts.Get(once(ctx), func(ctx context.Context, offset, length int64) (parts.Range, error) {
+		out, err := source.DownloadStream(ctx, &blob.DownloadStreamOptions{Range: blob.HTTPRange{Offset: offset, Count: length}})
+		switch {
+		case err == nil:
+			return parts.HTTPRange(out.Body, offset, out.ContentLength, out.ContentRange, (*string)(out.ETag))
+		case azureconf.Status(err) == http.StatusRequestedRangeNotSatisfiable:
+			return parts.Range{}, nil
+		}
+		return parts.Range{}, classify(err)
+	}, offset, parallel)
+}
