@@ -1,0 +1,87 @@
+package sqlstore
+
+import (
+	"bytes"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+
+	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/blobstore/internal/parts"
+)
+
+func (d *driver) Get(ctx context.Context, key string, offset int64) (io.ReadCloser, error) {
+	var id, size, chunks int64
+	var data []byte
+	err := d.step(ctx, func(ctx context.Context) error {
+		return d.db.QueryRowContext(ctx, d.queries.getBlob, key).Scan(&id, &size, &chunks, &data)
+	})
+	switch {
+	case errors.Is(err, sql.ErrNoRows):
+		return nil, blobstore.ErrNotFound
+	case err != nil:
+		return nil, err
+	}
+	return parts.Get(ctx, func(ctx context.Context, offset, length int64) (parts.Range, error) {
+		r := parts.Range{Length: max(0, min(length, size-offset)), Total: size, Version: strconv.FormatInt(id, 10)}
+		if chunks == 0 {
+			r.Body = io.NopCloser(io.NewSectionReader(bytes.NewReader(data), offset, r.Length))
+		} else {
+			r.Body = &chunkReader{ctx: ctx, driver: d, id: id, offset: offset}
+		}
+		return r, nil
+	}, offset, d.queries.parallel-1)
+}
+
+// chunkReader asks for one chunk at a time, so a slow reader holds no
+// connection and no snapshot.
+type chunkReader struct {
+	ctx    context.Context
+	driver *driver
+	id     int64
+	offset int64
+	buffer *[chunkSize]byte
+	unread []byte
+}
+
+func (r *chunkReader) Read(p []byte) (int, error) {
+	if len(r.unread) == 0 {
+		err := r.driver.step(r.ctx, func(ctx context.Context) error {
+			return r.driver.db.QueryRowContext(ctx, r.driver.queries.getChunk, r.id, r.offset/chunkSize).Scan(r)
+		})
+		if errors.Is(err, sql.ErrNoRows) {
+			return 0, parts.ErrOverwritten
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+	n := copy(p, r.unread)
+	r.unread, r.offset = r.unread[n:], r.offset+int64(n)
+	return n, nil
+}
+
+// Scan takes a chunk from the database driver without a new allocation.
+func (r *chunkReader) Scan(column any) error {
+	data, _ := column.([]byte)
+	skip := int(r.offset % chunkSize)
+	if len(data) <= skip || len(data) > chunkSize {
+		return fmt.Errorf("chunk %d is damaged: it has %d bytes", r.offset/chunkSize, len(data))
+	}
+	if r.buffer == nil {
+		r.buffer = chunkBuffers.Get().(*[chunkSize]byte)
+	}
+	r.unread = r.buffer[:copy(r.buffer[:], data[skip:])]
+	return nil
+}
+
+func (r *chunkReader) Close() error {
+	if r.buffer != nil {
+		chunkBuffers.Put(r.buffer)
+		r.buffer, r.unread = nil, nil
+	}
+	return nil
+}

@@ -1,0 +1,64 @@
+package sqlstore
+
+import (
+	"context"
+	"iter"
+	"strings"
+	"time"
+
+	"github.com/claimbus/claimbus/blobstore"
+)
+
+const pageSize = 1000
+
+func (d *driver) List(ctx context.Context, dir string) iter.Seq2[blobstore.Entry, error] {
+	return func(yield func(blobstore.Entry, error) bool) {
+		folder, end := "", "\x7f"
+		if dir != "" {
+			folder, end = dir+"/", dir+"0"
+		}
+		for from := folder; ; {
+			// A page is read in full first, so the caller may use the store meanwhile.
+			page, err := d.listPage(ctx, folder, from, end)
+			if err != nil {
+				yield(blobstore.Entry{}, err)
+				return
+			}
+			for _, entry := range page {
+				if !yield(entry, nil) {
+					return
+				}
+				if from = entry.Key + "!"; entry.IsDir {
+					from = entry.Key + "0"
+				}
+			}
+			if len(page) < pageSize {
+				return
+			}
+		}
+	}
+}
+
+func (d *driver) listPage(ctx context.Context, folder, from, end string) (page []blobstore.Entry, err error) {
+	err = d.step(ctx, func(ctx context.Context) error {
+		rows, err := d.db.QueryContext(ctx, d.queries.listPage, from, end, len(folder), pageSize)
+		if err != nil {
+			return err
+		}
+		defer rows.Close()
+		for rows.Next() {
+			var key string
+			var size, modified int64
+			if err := rows.Scan(&key, &size, &modified); err != nil {
+				return err
+			}
+			if name, _, deeper := strings.Cut(key[len(folder):], "/"); deeper {
+				page = append(page, blobstore.Entry{Key: folder + name, IsDir: true})
+			} else {
+				page = append(page, blobstore.Entry{Key: key, Size: size, Modified: time.UnixMilli(modified)})
+			}
+		}
+		return rows.Err()
+	})
+	return page, err
+}
