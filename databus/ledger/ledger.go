@@ -61,7 +61,7 @@ func (l *Ledger) write(ctx context.Context, key string, cipher codec.Cipher, val
 		record.WriteString(plainRecord)
 	} else {
 		record.WriteString(sealedRecord)
-		sealer, err := cipher.Encrypt(&record, []byte(key))
+		sealer, err := cipher.Encrypt(&record, boundTo(key))
 		if err != nil {
 			return fmt.Errorf("encrypting %q: %w", key, err)
 		}
@@ -114,7 +114,7 @@ func (l *Ledger) decode(record *bufio.Reader, key string, values []any) error {
 		if l.cipher == nil {
 			return codec.ErrUnknownKey
 		}
-		if in, err = l.cipher.Decrypt(record, []byte(key)); err != nil {
+		if in, err = l.cipher.Decrypt(record, boundTo(key)); err != nil {
 			return err
 		}
 	default:

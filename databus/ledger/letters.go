@@ -10,11 +10,6 @@ import (
 	"github.com/claimbus/claimbus/databus"
 )
 
-const (
-	deadRoot     = "dead"
-	inlineFolder = "inline"
-)
-
 // State says what may be done with a dead letter.
 type State string
 
@@ -41,20 +36,6 @@ type Letter struct {
 	Stack    string    `json:"stack,omitempty"`
 	Host     string    `json:"host,omitempty"`
 	TraceID  string    `json:"traceId,omitempty"`
-}
-
-// LetterKey says where a letter is. The key alone pins the message's blobs.
-type LetterKey struct {
-	Identity
-	Folder databus.Folder // zero for a message with no blobs
-}
-
-func (k LetterKey) String() string {
-	dir := k.Folder.String()
-	if k.Folder.IsZero() {
-		dir = string(k.Endpoint) + "/" + inlineFolder
-	}
-	return fmt.Sprintf("%s/%s/%s.%s.%s.%d", deadRoot, dir, k.Message, k.Endpoint, k.Digest, k.Generation)
 }
 
 // envelopeRecord keeps any bytes exactly, as base64.
@@ -96,4 +77,24 @@ func (l *Ledger) OpenLetter(ctx context.Context, key LetterKey) (Letter, *databu
 		e.Headers[string(header[0])] = string(header[1])
 	}
 	return letter, e, nil
+}
+
+// DeleteLetter removes a letter, dead or archived, and so unpins its blobs.
+func (l *Ledger) DeleteLetter(ctx context.Context, key LetterKey) error {
+	return l.store.Delete(ctx, key.String())
+}
+
+// ArchiveLetter moves a dead letter to the archive, where it stays at least
+// until a time. The record moves as it is, so this needs no cipher.
+func (l *Ledger) ArchiveLetter(ctx context.Context, key LetterKey, until time.Time) (LetterKey, error) {
+	archived := key
+	archived.ArchivedUntil = databus.HourOf(until)
+	if _, ok := ParseLetterKey(archived.String()); !ok || key.Archived() || !archived.Archived() {
+		return key, fmt.Errorf("%q cannot be archived until %v", key, until)
+	}
+	// The copy comes first, and Pins reads the archive last, so one is always seen.
+	if err := l.store.Copy(ctx, archived.String(), key.String()); err != nil {
+		return key, err
+	}
+	return archived, l.DeleteLetter(ctx, key)
 }
