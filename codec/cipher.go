@@ -19,3 +19,12 @@ type Cipher interface {
 	// only at the true end. Decrypt itself reports [ErrUnknownKey].
 	Decrypt(r io.Reader, associated []byte) (io.Reader, error)
 }
+
+// Blinder is a [Cipher] that can hide a digest. The ID of a message that a
+// handler sends is derived from its content, and without this would let anyone
+// who reads the broker test a guess at that content.
+type Blinder interface {
+	// Blind returns a keyed digest of digest. It must be the same in every
+	// process, and after a rotation.
+	Blind(digest string) (string, error)
+}
