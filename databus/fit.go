@@ -170,7 +170,11 @@ func (f *fitter) serialize(ctx context.Context, v any, inline int64) (doc docume
 		return doc, nil
 	}
 	if f.derived = f.target.DeriveID != nil; f.derived {
-		f.envelope.ID = f.target.DeriveID(doc.digest()).String()
+		digest, err := f.bus.blind(doc.digest())
+		if err != nil {
+			return doc, err
+		}
+		f.envelope.ID = f.target.DeriveID(digest).String()
 	} else {
 		f.envelope.ID = NewID()
 	}
@@ -218,7 +222,11 @@ func (f *fitter) fit(ctx context.Context, doc document) error {
 		for _, p := range streams {
 			digests = append(digests, p.Digest...)
 		}
-		f.envelope.ID += "~" + Digest(digests)
+		blinded, err := f.bus.blind(string(digests))
+		if err != nil {
+			return err
+		}
+		f.envelope.ID += "~" + Digest([]byte(blinded))
 	}
 
 	body, layered, err := f.assemble(doc)

@@ -44,3 +44,11 @@ func unseal(cipher codec.Cipher, e *Envelope, sealed []byte, inner []string) ([]
 	}
 	return body.Bytes(), err
 }
+
+// blind keeps a digest that goes into an ID from giving the content away.
+func (d *DataBus) blind(digest string) (string, error) {
+	if blinder, ok := d.config.Cipher.(codec.Blinder); ok {
+		return blinder.Blind(digest)
+	}
+	return digest, nil
+}
