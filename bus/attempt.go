@@ -1,7 +1,6 @@
 package bus
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +11,6 @@ import (
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus/internal/policy"
 	"github.com/claimbus/claimbus/bus/internal/wire"
-	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus"
 )
@@ -98,23 +96,6 @@ func (d *delivery) restore(ctx context.Context, in *Incoming) (m *databus.Messag
 	run, err := h.decode(ctx, m)
 	in.items = []item{{id: in.ID, kind: in.Type, run: run}}
 	return m, err
-}
-
-// resolved returns the envelope with another library's claims filled in.
-func (d *delivery) resolved(ctx context.Context) (*databus.Envelope, error) {
-	config := &d.ep.bus.config
-	if _, ours := d.envelope.Headers[databus.FormatHeader]; ours || len(config.Resolvers) == 0 {
-		return &d.envelope, nil
-	}
-	e := d.envelope
-	for _, resolver := range config.Resolvers {
-		body, err := resolver.Resolve(ctx, (*transport.Envelope)(&e), cmp.Or(config.MaxMemory, databus.DefaultMaxMemory))
-		if err != nil {
-			return nil, err
-		}
-		e.Body = body
-	}
-	return &e, nil
 }
 
 // classifyRead sorts an error from reading a message or one of its blobs.

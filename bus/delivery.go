@@ -23,6 +23,8 @@ type delivery struct {
 	summary  databus.Summary
 	release  func() // of the hold on its folder
 
+	identified bool // as another library's, by a resolver
+
 	counter  ledger.Counter
 	counted  bool // the counter has been read
 	seen     bool // the store had a counter
@@ -33,7 +35,9 @@ type delivery struct {
 
 // admit starts holding a message's blobs as soon as it has left the queue.
 func (ep *Endpoint) admit(lease *consume.Lease) consume.Job {
-	d := &delivery{ep: ep, lease: lease, envelope: databus.Envelope(lease.Envelope), state: wire.Read(lease.Headers)}
+	d := &delivery{ep: ep, lease: lease, state: wire.Read(lease.Headers)}
+	d.identified = d.state.Sent.IsZero() && ep.bus.identify(&lease.Envelope)
+	d.envelope = databus.Envelope(lease.Envelope)
 	d.summary, _ = d.envelope.Summary() // Fetch reports a bad header
 	if d.envelope.ID == "" {
 		d.envelope.ID = databus.NewID()

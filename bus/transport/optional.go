@@ -46,3 +46,11 @@ type Resolver interface {
 	// other makes the message a dead letter.
 	Resolve(ctx context.Context, e *Envelope, maxSize int64) ([]byte, error)
 }
+
+// Identifier is a [Resolver] for a library that has its own headers for a
+// message's ID and type.
+type Identifier interface {
+	// Identify reports whether e is that library's, and if so sets its ID and
+	// Type. It runs on every delivery, so it must give the same result each time.
+	Identify(e *Envelope) bool
+}
