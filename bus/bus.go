@@ -51,7 +51,8 @@ type Bus struct {
 	closeErr    error
 
 	mu        sync.Mutex
-	endpoints []*Endpoint // that are running
+	endpoints []*Endpoint              // that are running
+	stopped   map[string]EndpointStats // by queue
 }
 
 // Open returns a Bus. It succeeds while the broker or the store is down; see
@@ -64,6 +65,7 @@ func Open(ctx context.Context, config Config) (*Bus, error) {
 	b := &Bus{
 		config: config, handling: semaphore.NewWeighted(config.MaxBytesInFlight), isolation: newIsolation(),
 		sendLimit: newLimiter(config.SendRate), recoveryLimit: newLimiter(config.RecoveryRate),
+		stopped: map[string]EndpointStats{},
 	}
 	b.life, b.endLife = context.WithCancel(b.permissions(context.Background()))
 	b.serving, b.stopServing = context.WithCancel(b.life)

@@ -209,6 +209,7 @@ func (ep *Endpoint) start() error {
 	ep.bus.mu.Lock()
 	defer ep.bus.mu.Unlock()
 	ep.bus.endpoints = append(ep.bus.endpoints, ep)
+	ep.bus.countStopped(ep, -1)
 	return nil
 }
 
@@ -219,6 +220,7 @@ func (ep *Endpoint) stop() {
 	ep.bus.mu.Lock()
 	defer ep.bus.mu.Unlock()
 	ep.bus.endpoints = slices.DeleteFunc(ep.bus.endpoints, func(other *Endpoint) bool { return other == ep })
+	ep.bus.countStopped(ep, +1)
 }
 
 // report logs only changes, so that an outage is two lines.

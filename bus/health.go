@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync/atomic"
 
@@ -70,6 +71,8 @@ type Stats struct {
 	Claimed    int64 // messages with something in the store
 	BytesMoved int64 // to the store, before compression
 	Endpoints  []EndpointStats
+	// Stopped has, for each queue, the counts of endpoints that no longer run.
+	Stopped []EndpointStats
 }
 
 // EndpointStats counts what an endpoint has done.
@@ -93,10 +96,34 @@ func (b *Bus) Stats() Stats {
 		Sent: c.sent.Load(), SendErrors: c.failed.Load(), Sending: b.sends.inside(), Paused: b.paused.Load(),
 		Compressed: c.compressed.Load(), Claimed: c.claimed.Load(), BytesMoved: c.bytesMoved.Load(),
 	}
-	for _, ep := range b.running() {
+	b.mu.Lock()
+	running := slices.Clone(b.endpoints)
+	for _, queue := range slices.Sorted(maps.Keys(b.stopped)) {
+		stats.Stopped = append(stats.Stopped, b.stopped[queue])
+	}
+	b.mu.Unlock()
+	for _, ep := range running {
 		stats.Endpoints = append(stats.Endpoints, ep.Stats())
 	}
 	return stats
+}
+
+// countStopped adds an endpoint's counts to Stats.Stopped, or takes them out
+// when it runs again. The caller holds b.mu.
+func (b *Bus) countStopped(ep *Endpoint, sign int64) {
+	c, sum := &ep.stats, b.stopped[ep.queue]
+	sum.Handled += sign * c.handled.Load()
+	sum.Retried += sign * c.retried.Load()
+	sum.Deferred += sign * c.deferred.Load()
+	sum.DeadLettered += sign * c.deadLettered.Load()
+	sum.Expired += sign * c.expired.Load()
+	sum.Skipped += sign * c.skipped.Load()
+	if sum.Queue = ""; sum == (EndpointStats{}) {
+		delete(b.stopped, ep.queue)
+		return
+	}
+	sum.Queue = ep.queue
+	b.stopped[ep.queue] = sum
 }
 
 // Stats returns the endpoint's counts.
