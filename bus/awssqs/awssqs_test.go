@@ -19,7 +19,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
 	"github.com/claimbus/claimbus/bus/awssqs"
-	. "github.com/claimbus/claimbus/bus/internal/queuetest" //nolint:revive,staticcheck // the tests' own vocabulary
+	. "github.com/claimbus/claimbus/bus/internal/queuetest" //nolint:revive // the tests' own vocabulary
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/bus/transport/transporttest"
 	"github.com/claimbus/claimbus/internal/testsvc"
@@ -85,8 +85,10 @@ func TestFauxqs(t *testing.T) {
 		"Ready":     "fauxqs notices the end of a lease only during a receive",
 	}
 	testEmulator(t, testsvc.Fauxqs(t), cannot, map[string]func(*fixture){
-		"Edge":   testEdge,
-		"Errors": testErrors, "EntriesFailSingly": testEntriesFailSingly, "SendOnlyRole": testSendOnlyRole, "OwnClient": testOwnClient,
+		"Edge": testEdge, "CallsPerMessage": testCallsPerMessage, "Refit": testRefit, "FIFORetry": testFIFORetry,
+		"PointerRetry": testPointerRetry, "SharedQueue": testSharedQueue,
+		"LongHandler": func(f *fixture) { Open(f.T, f.proxy.url+"&lease=3s").LongHandler() },
+		"Errors":      testErrors, "EntriesFailSingly": testEntriesFailSingly, "SendOnlyRole": testSendOnlyRole, "OwnClient": testOwnClient,
 	})
 }
 

@@ -37,7 +37,7 @@ type wireMessage struct {
 // pushes out of the ten attributes.
 func (t *Transport) Size(to transport.Address, e *transport.Envelope) int {
 	if len(t.foreign) > 0 {
-		if route, err := t.Route(to); err == nil && route.Foreign {
+		if route, err := t.Route(to); err == nil && route.Foreign && !onlyForClaimbus(e) {
 			return headerSize(e) + maxPointerSize
 		}
 	}

@@ -19,7 +19,9 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/internal/awsconf"
 )
 
@@ -108,6 +110,14 @@ func bucketError(err error) error {
 		return fmt.Errorf("%w: %w", transport.ErrUnavailable, err)
 	}
 	return awsconf.Classify(err)
+}
+
+// onlyForClaimbus reports whether e is a retry or a replay, on a queue shared
+// with the Extended Client, of a message that this client's format cannot hold.
+func onlyForClaimbus(e *transport.Envelope) bool {
+	_, encoded := e.Headers[databus.FormatHeader]
+	state := wire.Read(e.Headers)
+	return encoded || state.Attempt+state.Generation > 0 && !utf8.Valid(e.Body)
 }
 
 // offload stores e's body as the Extended Client does, and returns the message

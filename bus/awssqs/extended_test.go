@@ -13,7 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/claimbus/claimbus/blobstore"
-	. "github.com/claimbus/claimbus/bus/internal/queuetest" //nolint:revive,staticcheck // the tests' own vocabulary
+	. "github.com/claimbus/claimbus/bus/internal/queuetest" //nolint:revive // the tests' own vocabulary
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/testsvc"
 )
@@ -137,18 +137,19 @@ func testPeer(f *fixture) {
 	bucket := f.bucket()
 	q, url := f.createQueue(nil)
 	c := Open(f.T, fmt.Sprintf("%s&lease=5m&extended=%s&extended_queue=%s", f.proxy.url, bucket, q.Name))
-	payload, err := json.Marshal(map[string]string{"text": strings.Repeat("é世🙂", 150_000)})
+	sent := Note{Text: strings.Repeat("é世🙂", 150_000)}
+	payload, err := json.Marshal(sent)
 	Must(f.T, err)
 
-	f.peer(string(payload), "send", url, bucket)
-	d := c.From(q).Take()
-	got, err := c.Transport.(transport.Resolver).Resolve(f.Ctx, &d.Envelope, 1<<30)
-	if string(got) != string(payload) || err != nil || len(d.Body) > 1000 {
-		f.T.Errorf("the peer's %.100q gave %d bytes, %v", d.Body, len(got), err)
-	}
-
-	c.Put(q, Message(string(payload)))
+	b := c.Bus()
+	_, err = b.Send(f.Ctx, q.Name, sent)
+	Must(f.T, err)
 	if got := f.peer("", "receive", url); got != string(payload) {
 		f.T.Errorf("the peer read %.100q", got)
+	}
+
+	f.peer(string(payload), "send", url, bucket)
+	if got := Await(c, c.FailOnce(b, q)); got != sent {
+		f.T.Errorf("the peer's message came as %.100q", got)
 	}
 }

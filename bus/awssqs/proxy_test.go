@@ -76,6 +76,15 @@ func (p *proxy) count(actions ...string) (n int) {
 	return n
 }
 
+func (p *proxy) total() (n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, calls := range p.calls {
+		n += calls
+	}
+	return n
+}
+
 func answer(status int, body string) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/x-amz-json-1.0")

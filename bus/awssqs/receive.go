@@ -66,12 +66,12 @@ func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Deliver
 }
 
 func delivery(m types.Message) (d *transport.Delivery, due time.Time) {
-	wire := wireMessage{body: aws.ToString(m.Body), attributes: make(map[string]string, len(m.MessageAttributes))}
+	raw := wireMessage{body: aws.ToString(m.Body), attributes: make(map[string]string, len(m.MessageAttributes))}
 	for name, a := range m.MessageAttributes {
-		wire.attributes[name] = cmp.Or(aws.ToString(a.StringValue), string(a.BinaryValue))
+		raw.attributes[name] = cmp.Or(aws.ToString(a.StringValue), string(a.BinaryValue))
 	}
 	d = &transport.Delivery{Receipt: m.ReceiptHandle}
-	d.Envelope, due, d.Malformed = decode(aws.ToString(m.MessageId), wire)
+	d.Envelope, due, d.Malformed = decode(aws.ToString(m.MessageId), raw)
 
 	receives, _ := strconv.Atoi(m.Attributes["ApproximateReceiveCount"])
 	first, err := strconv.ParseFloat(m.Attributes["ApproximateFirstReceiveTimestamp"], 64)

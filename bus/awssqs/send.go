@@ -28,6 +28,7 @@ type entry struct {
 	size                 int
 	delay                int32
 	group, deduplication *string // for FIFO only
+	foreign              bool    // the Extended Client must be able to read it
 	object               string  // the key of the body, if that went to the bucket
 	err                  error
 }
@@ -70,10 +71,10 @@ func (t *Transport) Send(ctx context.Context, to transport.Address, msgs []trans
 
 func (t *Transport) prepare(ctx context.Context, d *destination, m transport.Outgoing, e *entry) error {
 	fifo := isFIFO(d.Name)
-	if d.Foreign && fifo && m.Delay > 0 {
+	if e.foreign = d.Foreign && !onlyForClaimbus(&m.Envelope); e.foreign && fifo && m.Delay > 0 {
 		return fmt.Errorf("sqs: a FIFO queue cannot hold a message back from the Extended Client: %w", errors.ErrUnsupported)
 	}
-	if d.Foreign && (!isText(m.Body) || inlineSize(&m.Envelope) > d.Limit) {
+	if e.foreign && (!isText(m.Body) || inlineSize(&m.Envelope) > d.Limit) {
 		var err error
 		if m.Envelope, e.object, err = t.offload(ctx, m.Envelope); err != nil {
 			return err
@@ -120,8 +121,8 @@ func (t *Transport) learnFromFailure(to transport.Address, d *destination, e *en
 	lowered := *d
 	lowered.Limit = limit
 	t.destinations.Store(to, &lowered)
-	if e.size <= limit {
-		return fmt.Errorf("%w: refused with a larger message in its batch: %w", transport.ErrUnavailable, e.err)
+	if e.size <= limit || e.foreign { // a neighbour was the cause, or the next try offloads
+		return fmt.Errorf("%w: the queue's size limit is lower than was known: %w", transport.ErrUnavailable, e.err)
 	}
 	return &transport.TooLargeError{Limit: limit}
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azqueue/v2"
 
 	"github.com/claimbus/claimbus/bus/azurequeue"
-	. "github.com/claimbus/claimbus/bus/internal/queuetest" //nolint:revive,staticcheck // the tests' own vocabulary
+	. "github.com/claimbus/claimbus/bus/internal/queuetest" //nolint:revive // the tests' own vocabulary
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/bus/transport/transporttest"
 	"github.com/claimbus/claimbus/internal/testsvc"
@@ -36,8 +36,10 @@ func TestAzurite(t *testing.T) {
 	all := map[string]func(*testing.T){"Suite": func(t *testing.T) {
 		transporttest.Run(t, func(t *testing.T) transport.Transport { return Open(t, "azqueue://?lease=3s&poll=100ms").Transport })
 	}}
+	all["LongHandler"] = func(t *testing.T) { Open(t, "azqueue://?lease=3s&poll=100ms").LongHandler() }
 	for name, test := range map[string]func(*fixture){
 		"NoExpiry": testNoExpiry, "NewestReceipt": testNewestReceipt, "Foreign": testForeign, "WrongKey": testWrongKey,
+		"Base64Sweep": testBase64Sweep,
 	} {
 		all[name] = func(t *testing.T) {
 			f := &fixture{Client: Open(t, urlOf(account.ConnectionString)+"&lease=5m"), account: account}
@@ -49,6 +51,14 @@ func TestAzurite(t *testing.T) {
 		}
 	}
 	Together(t, all)
+}
+
+func testBase64Sweep(f *fixture) {
+	var sizes []int
+	for size := 44 << 10; size <= 66<<10; size += 512 {
+		sizes = append(sizes, size)
+	}
+	f.RoundTrips(f.queue, sizes...)
 }
 
 func testNoExpiry(f *fixture) {

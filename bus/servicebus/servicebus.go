@@ -26,7 +26,7 @@ import (
 )
 
 const (
-	standardLimit = 256 << 10 // until a link says otherwise
+	standardLimit = 256 << 10
 	maxBatch      = 100
 	maxLease      = 5 * time.Minute
 	maxDelay      = 365 * 24 * time.Hour
@@ -51,12 +51,16 @@ type Options struct {
 	// must not be above that of any other that it reads. The default is 30 s,
 	// and Azure takes 5 s to 5 minutes.
 	Lease time.Duration
+	// MaxSize is the message size to aim for, up to 1 MiB on the premium tier.
+	// The default is the standard tier's 256 KiB. A link's lower limit prevails.
+	MaxSize int
 }
 
 // Transport is a [transport.Transport] over one namespace.
 type Transport struct {
 	clients      Clients
 	lease        time.Duration
+	maxSize      int
 	closeClients func(context.Context)
 	locks        locks
 
@@ -77,7 +81,7 @@ func open(_ context.Context, u *url.URL) (transport.Transport, error) {
 		return nil, errors.New("azservicebus:// takes a namespace's name and parameters only")
 	}
 	params := urls.ParamsOf(u)
-	options := Options{Lease: params.Duration("lease", 0)}
+	options := Options{Lease: params.Duration("lease", 0), MaxSize: params.Bytes("max_size", 0)}
 	account, err := azureconf.ServiceBus.Account(u.Host, params)
 	if err != nil {
 		return nil, err
@@ -114,8 +118,13 @@ func New(clients Clients, options Options) (*Transport, error) {
 		return nil, errors.New("azservicebus: Clients.Messaging is nil")
 	case lease < time.Second || lease > maxLease:
 		return nil, fmt.Errorf("azservicebus: the lease must be whole seconds, up to %v", maxLease)
+	case options.MaxSize < 0 || options.MaxSize > largestBatch:
+		return nil, errors.New("azservicebus: the size limit must be up to 1MiB")
 	}
-	return &Transport{clients: clients, lease: lease, closeClients: func(context.Context) {}, senders: map[string]*sender{}}, nil
+	return &Transport{
+		clients: clients, lease: lease, maxSize: cmp.Or(options.MaxSize, standardLimit),
+		closeClients: func(context.Context) {}, senders: map[string]*sender{},
+	}, nil
 }
 
 // Caps implements [transport.Transport].
@@ -141,20 +150,10 @@ func entityName(name string) (string, error) {
 	return lower, nil
 }
 
-// Route implements [transport.Transport]. The limit is the standard tier's until
-// the first send to the address has read its link's.
+// Route implements [transport.Transport].
 func (t *Transport) Route(to transport.Address) (transport.Route, error) {
 	name, err := entityName(to.Name)
-	if err != nil {
-		return transport.Route{}, err
-	}
-	route := transport.Route{Name: name, Limit: standardLimit}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if s := t.senders[name]; s != nil {
-		route.Limit = cmp.Or(int(s.limit.Load()), standardLimit)
-	}
-	return route, nil
+	return transport.Route{Name: name, Limit: t.maxSize}, err
 }
 
 // Close ends the transport's links. It leaves the caller's own clients open.

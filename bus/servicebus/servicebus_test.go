@@ -15,7 +15,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus/admin"
 
-	. "github.com/claimbus/claimbus/bus/internal/queuetest" //nolint:revive,staticcheck // the tests' own vocabulary
+	. "github.com/claimbus/claimbus/bus/internal/queuetest" //nolint:revive // the tests' own vocabulary
 	"github.com/claimbus/claimbus/bus/servicebus"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/bus/transport/transporttest"
@@ -105,9 +105,11 @@ func TestStandIn(t *testing.T) {
 	all := map[string]func(*testing.T){"Suite": func(t *testing.T) {
 		transporttest.Run(t, func(t *testing.T) transport.Transport { return server.fixture(t, key, 3*time.Second).Transport })
 	}}
+	all["LongHandler"] = func(t *testing.T) { server.fixture(t, key, 3*time.Second).LongHandler() }
 	for name, test := range map[string]func(*fixture){
 		"LinkLimit": testLinkLimit, "OtherSoftware": testOtherSoftware, "DuplicateDetection": testDuplicateDetection,
 		"LockLost": testLockLost, "Refusals": testRefusals, "WrongKey": testWrongKey, "Declare": testDeclare,
+		"Refit":   testRefit,
 		"Inspect": testInspect, "Outage": testOutage, "SilentServer": testSilentServer,
 	} {
 		all[name] = func(t *testing.T) { test(server.fixture(t, key, 5*time.Minute)) }
@@ -130,10 +132,12 @@ func testLinkLimit(f *fixture) {
 				f.T.Errorf("one byte over %d: %v", limit, err)
 			}
 		}
-		if route, err := f.Route(q); route.Limit != limit {
-			f.T.Errorf("Route = %+v, %v; want a limit of %d", route, err, limit)
-		}
 	}
+}
+
+func testRefit(f *fixture) {
+	q := f.createQueue(admin.QueueProperties{MaxMessageSizeInKilobytes: new(int64(32)), LockDuration: new("PT300S")})
+	f.RoundTrips(q, 100<<10, 31<<10, 32<<10)
 }
 
 func testOtherSoftware(f *fixture) {
@@ -298,7 +302,9 @@ func testSilentServer(f *fixture) {
 
 func TestBadInput(t *testing.T) {
 	good := urlOf(testsvc.Address(testsvc.Port(t)), key)
-	for bad, text := range map[string]string{good + "&lease=6m": "lease", good + "&leese=1s": "leese", "azservicebus://?connection_string=a": "malformed"} {
+	for bad, text := range map[string]string{
+		good + "&lease=6m": "lease", good + "&max_size=2MiB": "1MiB", good + "&leese=1s": "leese", "azservicebus://?connection_string=a": "malformed",
+	} {
 		_, err := transport.Open(t.Context(), bad)
 		WantError(t, err, text)
 	}

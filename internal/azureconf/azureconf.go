@@ -5,12 +5,9 @@ package azureconf
 import (
 	"errors"
 	"fmt"
-	"net"
-	"net/http"
 	"os"
 	"regexp"
 	"strings"
-	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
@@ -103,21 +100,6 @@ func Connect[Client, Options any](
 		return nil, fmt.Errorf("find Azure credentials: %w", err)
 	}
 	return withCredential(account.endpoint, credential{chain}, options)
-}
-
-// NewHTTPClient returns a client that keeps enough connections for parallel
-// calls, and gives up on a server that does not answer. Its owner calls
-// CloseIdleConnections at the end.
-func NewHTTPClient() *http.Client {
-	return &http.Client{Transport: &http.Transport{
-		Proxy:                 http.ProxyFromEnvironment,
-		DialContext:           (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
-		TLSHandshakeTimeout:   10 * time.Second,
-		ResponseHeaderTimeout: time.Minute,
-		IdleConnTimeout:       90 * time.Second,
-		MaxIdleConnsPerHost:   128,
-		DisableCompression:    true, // stored bytes are read as they are
-	}}
 }
 
 // Options sends a client's calls through httpClient, with no retries: those are

@@ -48,8 +48,16 @@ func TestAccount(t *testing.T) {
 	}
 }
 
+func TestHost(t *testing.T) {
+	for _, account := range []Account{{endpoint: "acme.example"}, {connectionString: "SharedAccessKey=a;Endpoint=sb://acme.example/;"}} {
+		if host := account.Host(); host != "acme.example" {
+			t.Errorf("got %q", host)
+		}
+	}
+}
+
 func connect(connectionString string) (*azqueue.ServiceClient, error) {
-	options := &azqueue.ClientOptions{ClientOptions: Options(NewHTTPClient())}
+	options := &azqueue.ClientOptions{ClientOptions: Options(http.DefaultClient)}
 	return Connect(Account{connectionString: connectionString}, azqueue.NewServiceClientFromConnectionString, azqueue.NewServiceClient, options)
 }
 

@@ -1,0 +1,132 @@
+package queuetest
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/claimbus/claimbus/blobstore/memstore"
+	"github.com/claimbus/claimbus/bus"
+	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/internal/pause"
+)
+
+// Note is a message to send through a bus.
+type Note struct{ Text string }
+
+// Noise is a note of size bytes that compression barely shrinks.
+func Noise(size int) Note {
+	random := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(random)
+	return Note{Text: base64.StdEncoding.EncodeToString(random)[:size]}
+}
+
+// Bus opens a bus over the transport until the test ends.
+func (c *Client) Bus() *bus.Bus {
+	c.T.Helper()
+	b, err := bus.Open(c.Ctx, bus.Config{Transport: c.Transport, Store: memstore.New(), Logger: slog.New(slog.NewTextHandler(c.T.Output(), nil))})
+	Must(c.T, err)
+	c.T.Cleanup(func() { Must(c.T, b.Close()) })
+	return b
+}
+
+// Serve runs an endpoint, which retries once and soon, until b closes.
+func (c *Client) Serve(b *bus.Bus, queue transport.Address, handle func(context.Context, *bus.Message[Note]) error) {
+	ep := b.Endpoint(queue.Name, bus.EndpointConfig{Backoff: []time.Duration{1500 * time.Millisecond}})
+	bus.Handle(ep, handle)
+	go func() { _ = ep.Run(c.Ctx) }() // a failure shows as messages that never come
+}
+
+// FailOnce fails each message's first attempt, and yields it from its second.
+func (c *Client) FailOnce(b *bus.Bus, queue transport.Address) <-chan Note {
+	retried := make(chan Note)
+	c.Serve(b, queue, func(_ context.Context, m *bus.Message[Note]) error {
+		if m.Attempt == 1 {
+			return errors.New("the first attempt fails")
+		}
+		select {
+		case retried <- m.Body:
+		case <-c.Ctx.Done():
+		}
+		return nil
+	})
+	return retried
+}
+
+// Await receives from a channel, or ends the test.
+func Await[T any](c *Client, values <-chan T) (value T) {
+	c.T.Helper()
+	select {
+	case value = <-values:
+	case <-c.Ctx.Done():
+		c.T.Fatal("nothing came")
+	}
+	return value
+}
+
+// RoundTrips checks that a note of each size arrives whole, through a retry.
+func (c *Client) RoundTrips(queue transport.Address, sizes ...int) {
+	c.T.Helper()
+	b := c.Bus()
+	for _, size := range sizes {
+		_, err := b.Send(c.Ctx, queue.Name, Noise(size))
+		Must(c.T, err)
+	}
+	retried := c.FailOnce(b, queue)
+	for missing := slices.Clone(sizes); len(missing) > 0; {
+		got := Await(c, retried)
+		if !slices.Contains(sizes, len(got.Text)) || got != Noise(len(got.Text)) {
+			c.T.Fatalf("a note of %d bytes is not one that was sent", len(got.Text))
+		}
+		missing = slices.DeleteFunc(missing, func(size int) bool { return size == len(got.Text) })
+	}
+}
+
+// LongHandler checks that a handler which lasts three leases, with a rival
+// endpoint polling, runs once and has its message deleted.
+func (c *Client) LongHandler() {
+	queue, lease := c.Queue(Name()), c.Caps().Lease
+	var runs atomic.Int32
+	ended := make(chan error, 100)
+	var b *bus.Bus
+	for range 2 {
+		b = c.Bus()
+		c.Serve(b, queue, func(ctx context.Context, _ *bus.Message[Note]) error {
+			runs.Add(1)
+			err := pause.For(ctx, 3*lease)
+			ended <- err
+			return err
+		})
+	}
+	overloaded := watchLoad(c, queue, lease/4)
+	_, err := b.Send(c.Ctx, queue.Name, Note{})
+	Must(c.T, err)
+	err = Await(c, ended)
+	Must(c.T, pause.For(c.Ctx, lease+time.Second)) // time for an undeleted message to come back
+	if err == nil && runs.Load() == 1 {
+		return
+	}
+	if overloaded.Load() {
+		c.T.Skip("the machine is too busy to keep a lease")
+	}
+	c.T.Errorf("the handler ran %d times, and first ended in %v", runs.Load(), err)
+}
+
+// watchLoad reports whether the server has ever taken longer than slow to answer.
+func watchLoad(c *Client, queue transport.Address, slow time.Duration) *atomic.Bool {
+	const interval = 200 * time.Millisecond
+	var overloaded atomic.Bool
+	go func() {
+		for start := time.Now(); pause.For(c.Ctx, interval) == nil; start = time.Now() {
+			if _, _ = c.Ready(c.Ctx, queue.Name); time.Since(start) > interval+slow {
+				overloaded.Store(true)
+			}
+		}
+	}()
+	return &overloaded
+}
