@@ -1,17 +1,10 @@
 package parts
 
-import (
-	"io"
-	"sync"
-)
-
-const blockSize = 256 << 10
-
-var blocks = sync.Pool{New: func() any { return new([blockSize]byte) }}
+import "io"
 
 // buffer holds bytes in reused blocks, so that parts of all sizes share one pool.
 type buffer struct {
-	blocks []*[blockSize]byte
+	blocks []*block
 	size   int64
 }
 
@@ -19,12 +12,12 @@ type buffer struct {
 func (b *buffer) fill(r io.Reader, size int64) error {
 	for b.size < size {
 		if b.size == int64(len(b.blocks))*blockSize {
-			b.blocks = append(b.blocks, blocks.Get().(*[blockSize]byte))
+			b.blocks = append(b.blocks, takeBlock())
 		}
-		room := b.blocks[len(b.blocks)-1][b.size%blockSize:]
+		room := b.blocks[len(b.blocks)-1].bytes[b.size%blockSize:]
 		n, err := r.Read(room[:min(int64(len(room)), size-b.size)])
 		b.size += int64(n)
-		if err == io.EOF { //nolint:errorlint // only a bare EOF is the end
+		if err == io.EOF {
 			break
 		}
 		if err != nil {
@@ -39,7 +32,7 @@ func (b *buffer) ReadAt(p []byte, offset int64) (n int, err error) {
 		if offset >= b.size {
 			return n, io.EOF
 		}
-		held := b.blocks[offset/blockSize][offset%blockSize:]
+		held := b.blocks[offset/blockSize].bytes[offset%blockSize:]
 		copied := copy(p[n:], held[:min(int64(len(held)), b.size-offset)])
 		n += copied
 		offset += int64(copied)
@@ -49,7 +42,7 @@ func (b *buffer) ReadAt(p []byte, offset int64) (n int, err error) {
 
 func (b *buffer) free() {
 	for _, block := range b.blocks {
-		blocks.Put(block)
+		block.release()
 	}
 	*b = buffer{}
 }

@@ -75,7 +75,7 @@ func (r *exactReader) Read(p []byte) (int, error) {
 	if r.left -= int64(n); r.left == 0 {
 		return n, nil
 	}
-	if err == io.EOF { //nolint:errorlint // only a bare EOF passes for the end
+	if err == io.EOF {
 		err = io.ErrUnexpectedEOF
 	}
 	return n, err

@@ -44,7 +44,7 @@ func (l *loan) ReadAt(p []byte, offset int64) (int, error) {
 		return 0, fs.ErrClosed
 	}
 	n, err := l.data.ReadAt(p, offset)
-	if err == nil || err == io.EOF { //nolint:errorlint // only a bare EOF is the end
+	if err == nil || err == io.EOF {
 		if n == len(p) {
 			return n, nil
 		}
