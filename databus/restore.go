@@ -245,6 +245,13 @@ func (m *Message) Bytes(ctx context.Context) ([]byte, error) {
 	return doc.body, err
 }
 
+// Outline is [Message.Bytes] with "" in the place of each of [Message.Streams],
+// which it does not fetch.
+func (m *Message) Outline() ([]byte, error) {
+	doc, err := m.doc.joined()
+	return bytes.Clone(doc.body), err
+}
+
 // Streams returns the Blobs that are in the store and not yet fetched, by their
 // JSON Pointers.
 func (m *Message) Streams() map[string]Blob {
