@@ -1,0 +1,200 @@
+package deadletter
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/bus"
+	"github.com/claimbus/claimbus/codec"
+	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/pause"
+)
+
+// DefaultKeep is how long a letter stays in the archive by default.
+const DefaultKeep = 30 * 24 * time.Hour
+
+// Options say how letters are changed.
+type Options struct {
+	// Rate is the most letters a second. Zero means no limit.
+	Rate float64
+	// DryRun selects and reports, and changes nothing.
+	DryRun bool
+	// Each, if set, hears of every letter that was selected or unreadable, one at
+	// a time. Of an unreadable one it gets only what the key says.
+	Each func(Letter, error)
+}
+
+// Result counts what a call did, or in a dry run would do. A letter that fails
+// or is unreadable stays where it is and stops no other; the call then returns
+// the first such error together with its Result.
+type Result struct {
+	DryRun     bool `json:"dryRun"`
+	Done       int  `json:"done"`
+	Failed     int  `json:"failed"`
+	Unreadable int  `json:"unreadable"`
+}
+
+// Replay sends each selected message to the endpoint where it died, with the
+// same ID and fresh attempts, and then deletes its letter. via must use the same
+// store as b; a dry run needs none. While the broker is down, Replay waits.
+func (b *Box) Replay(ctx context.Context, via *bus.Bus, f Filter, o Options) (Result, error) {
+	if via == nil && !o.DryRun {
+		return Result{}, errors.New("a replay needs a bus")
+	}
+	f = f.toChange()
+	// The keys are all listed first, or a message that dies again at once would
+	// be found again, without end.
+	var keys []ledger.LetterKey
+	for key, err := range b.keys(ctx, f) {
+		if err != nil {
+			return Result{DryRun: o.DryRun}, err
+		}
+		keys = append(keys, key)
+	}
+	letters := b.read(ctx, f, func(yield func(ledger.LetterKey, error) bool) {
+		for _, key := range keys {
+			if !yield(key, nil) {
+				return
+			}
+		}
+	})
+	return change(ctx, letters, o, func(ctx context.Context, l Letter) error { return b.replay(ctx, via, l) })
+}
+
+func (b *Box) replay(ctx context.Context, via *bus.Bus, l Letter) error {
+	m, err := b.Show(ctx, l.Key)
+	if err != nil {
+		return err
+	}
+	if _, err := via.Replay(ctx, m.Queue, m.Envelope).Wait(ctx); err != nil {
+		return err
+	}
+	// The message is sent, so a cancelled call should still tidy up.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	// A copy that lost its headers dies under the same key. That letter is new.
+	current, err := b.ledger.Letter(ctx, l.key)
+	if err == nil && current.Time.Equal(m.Time) {
+		err = b.ledger.DeleteLetter(ctx, l.key)
+	}
+	if err != nil && !errors.Is(err, blobstore.ErrNotFound) {
+		return fmt.Errorf("the message was sent, but its letter remains: %w", err)
+	}
+	return nil
+}
+
+// Archive moves the selected letters out of the way. For keep, or [DefaultKeep]
+// if that is zero, they can be shown and replayed. Then they and their blobs go.
+func (b *Box) Archive(ctx context.Context, f Filter, keep time.Duration, o Options) (Result, error) {
+	if keep < 0 || keep > databus.MaxRetention {
+		return Result{}, fmt.Errorf("cannot keep letters for %v: it must be between zero and a century", keep)
+	}
+	letters := only(b.namedOrReadable(ctx, f), func(l Letter) bool { return !l.key.Archived() })
+	return change(ctx, letters, o, func(ctx context.Context, l Letter) error { return b.archive(ctx, l, keep) })
+}
+
+func (b *Box) archive(ctx context.Context, l Letter, keep time.Duration) error {
+	_, err := b.ledger.ArchiveLetter(ctx, l.key, time.Now().Add(cmp.Or(keep, DefaultKeep)))
+	return err
+}
+
+// Discard deletes the selected letters for good. Their blobs go at the first
+// sweep after their retention.
+func (b *Box) Discard(ctx context.Context, f Filter, o Options) (Result, error) {
+	return change(ctx, b.namedOrReadable(ctx, f), o, func(ctx context.Context, l Letter) error { return b.ledger.DeleteLetter(ctx, l.key) })
+}
+
+// namedOrReadable lets a filter of keys alone select a letter that is corrupt or
+// whose encryption key is lost, as nothing else could ever remove it.
+func (b *Box) namedOrReadable(ctx context.Context, f Filter) iter.Seq2[Letter, error] {
+	return func(yield func(Letter, error) bool) {
+		for letter, err := range b.List(ctx, f.toChange()) {
+			if f.keysAlone() && (errors.Is(err, databus.ErrCorrupt) || errors.Is(err, codec.ErrUnknownKey)) {
+				err = nil
+			}
+			if !yield(letter, err) {
+				return
+			}
+		}
+	}
+}
+
+// only passes errors on, and the letters that are wanted.
+func only(letters iter.Seq2[Letter, error], wanted func(Letter) bool) iter.Seq2[Letter, error] {
+	return func(yield func(Letter, error) bool) {
+		for letter, err := range letters {
+			if (err != nil || wanted(letter)) && !yield(letter, err) {
+				return
+			}
+		}
+	}
+}
+
+// outcome is what became of one letter.
+type outcome struct {
+	letter     Letter
+	err        error
+	unreadable bool
+}
+
+func change(ctx context.Context, letters iter.Seq2[Letter, error], o Options, act func(context.Context, Letter) error) (Result, error) {
+	result := Result{DryRun: o.DryRun}
+	if !(o.Rate >= 0) { // NaN is not
+		return result, fmt.Errorf("the rate is %v, and must not be negative", o.Rate)
+	}
+	var first, stopped error
+	limiter := rate.NewLimiter(cmp.Or(rate.Limit(o.Rate), rate.Inf), 1)
+	// Stopping ends the input, and not the work under way, so that all is counted.
+	inputs := func(yield func(outcome, error) bool) {
+		for letter, err := range letters {
+			_, unreadable := errors.AsType[*UnreadableError](err)
+			if !unreadable {
+				stopped = cmp.Or(stopped, err, ctx.Err())
+			}
+			if stopped == nil && !unreadable && !o.DryRun {
+				stopped = pause.For(ctx, limiter.Reserve().Delay())
+			}
+			if stopped != nil || !yield(outcome{letter, err, unreadable}, nil) {
+				return
+			}
+		}
+	}
+	work := func(ctx context.Context, next outcome) (outcome, error) {
+		if !next.unreadable && !o.DryRun {
+			next.err = act(ctx, next.letter)
+		}
+		return next, nil
+	}
+
+	var down outage
+	for done := range inParallel(ctx, inputs, work) {
+		switch {
+		case done.unreadable:
+			result.Unreadable++
+		case errors.Is(done.err, blobstore.ErrNotFound):
+			continue // somebody else was first
+		case done.err != nil:
+			result.Failed++
+		default:
+			result.Done++
+		}
+		if first = cmp.Or(first, done.err); down.lasts(done.err) {
+			stopped = done.err
+		}
+		if o.Each != nil {
+			o.Each(done.letter, done.err)
+		}
+	}
+	if stopped == nil && first != nil {
+		stopped = fmt.Errorf("%d letters failed and %d were unreadable; the first: %w", result.Failed, result.Unreadable, first)
+	}
+	return result, stopped
+}

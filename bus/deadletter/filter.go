@@ -1,0 +1,72 @@
+package deadletter
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/databus/ledger"
+)
+
+// Filter selects the letters that match every field that is set.
+//
+// The zero Filter lists all that are not archived. What changes letters leaves
+// out those in state ledger.Review, unless State, IDs or Keys ask for them.
+type Filter struct {
+	Endpoint string // the queue's name
+	Type     string
+	Reason   string
+	// Error is searched for in the last error's text.
+	Error *regexp.Regexp
+	// OlderThan and NewerThan count from when the message died.
+	OlderThan, NewerThan time.Duration
+	State                ledger.State
+	// Archived selects from the archive instead.
+	Archived bool
+	// IDs and Keys name letters, which are then found in the archive too. A
+	// message has a letter at each endpoint where it died. An empty slice that is
+	// not nil selects nothing.
+	IDs, Keys []string
+	// Limit is the most letters to select. Zero means all.
+	Limit int
+}
+
+func (f Filter) check() error {
+	switch {
+	case f.State != "" && f.State != ledger.Dead && f.State != ledger.Review:
+		return fmt.Errorf("the state is %.40q, and must be %q or %q", f.State, ledger.Dead, ledger.Review)
+	case f.OlderThan < 0 || f.NewerThan < 0 || f.Limit < 0:
+		return errors.New("an age or a limit is negative")
+	}
+	return nil
+}
+
+func (f Filter) named() bool { return f.IDs != nil || f.Keys != nil }
+
+// toChange is f for a call that changes letters.
+func (f Filter) toChange() Filter {
+	if f.State == "" && !f.named() {
+		f.State = ledger.Dead
+	}
+	return f
+}
+
+func (f Filter) matches(l Letter, now time.Time) bool {
+	age := now.Sub(l.Time)
+	return (f.Endpoint == "" || f.Endpoint == l.Queue || databus.Queue(f.Endpoint) == l.key.Endpoint) &&
+		(f.Type == "" || f.Type == l.Type) &&
+		(f.Reason == "" || f.Reason == l.Reason) &&
+		(f.State == "" || f.State == l.State) &&
+		(f.OlderThan == 0 || age >= f.OlderThan) &&
+		(f.NewerThan == 0 || age <= f.NewerThan) &&
+		(f.IDs == nil || slices.Contains(f.IDs, l.ID)) &&
+		(f.Error == nil || f.Error.MatchString(l.Error))
+}
+
+// keysAlone reports whether f selects by nothing that is inside a letter.
+func (f Filter) keysAlone() bool {
+	return f.Keys != nil && f.IDs == nil && f.Error == nil && f.Endpoint+f.Type+f.Reason+string(f.State) == "" && f.OlderThan+f.NewerThan == 0
+}
