@@ -5,16 +5,10 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus"
 )
-
-// A batch's body is a JSON array: first a list of batchEntry, then each item.
-type batchEntry struct {
-	Type string `json:"type"`
-	// ContentType is set if the item is not JSON, and stands as bytes.
-	ContentType string `json:"contentType,omitempty"`
-}
 
 // batchBody returns what to fit for a batch, and makes the target take JSON.
 func (b *Bus) batchBody(m *Outgoing, target *databus.Target) ([]any, error) {
@@ -28,7 +22,7 @@ func (b *Bus) batchBody(m *Outgoing, target *databus.Target) ([]any, error) {
 	}
 	target.Serializer = codec.JSON
 
-	entries := make([]batchEntry, len(items))
+	entries := make([]wire.BatchEntry, len(items))
 	body := append(make([]any, 0, 1+len(items)), entries)
 	for i, item := range items {
 		if item == nil {
@@ -48,44 +42,20 @@ func (b *Bus) batchBody(m *Outgoing, target *databus.Target) ([]any, error) {
 
 // decodeBatch decodes every item before any is handled.
 func (ep *Endpoint) decodeBatch(ctx context.Context, id string, m *databus.Message) ([]item, error) {
-	elements, err := m.Elements()
+	parts, err := wire.SplitBatch(ctx, ep.bus.databus, id, m)
 	if err != nil {
 		return nil, err
 	}
-	var entries []batchEntry
-	if len(elements) == 0 || elements[0].Decode(ctx, &entries) != nil || len(entries) != len(elements)-1 {
-		return nil, fmt.Errorf("%w: the batch's list of types does not match its items", databus.ErrCorrupt)
-	}
-	items := make([]item, len(entries))
-	for i, entry := range entries {
-		h, err := ep.handlerFor(entry.Type)
+	items := make([]item, len(parts))
+	for i, part := range parts {
+		h, err := ep.handlerFor(part.Type)
 		if err != nil {
 			return nil, err
 		}
-		var body payload = elements[i+1]
-		if entry.ContentType != "" {
-			nested := nestedPayload{serializer: ep.bus.databus.Serializer(entry.ContentType)}
-			if err := body.Decode(ctx, &nested.data); err != nil {
-				return nil, err
-			}
-			body = nested
-		}
-		items[i] = item{id: fmt.Sprintf("%s/%d", id, i+1), kind: entry.Type}
-		if items[i].run, err = h.decode(ctx, body); err != nil {
+		items[i] = item{id: part.ID, kind: part.Type}
+		if items[i].run, err = h.decode(ctx, part.Body); err != nil {
 			return nil, fmt.Errorf("item %d of the batch: %w", i+1, err)
 		}
 	}
 	return items, nil
 }
-
-// nestedPayload is a batch's item that is not JSON.
-type nestedPayload struct {
-	serializer codec.Serializer
-	data       []byte
-}
-
-func (p nestedPayload) Decode(_ context.Context, v any) error {
-	return p.serializer.Unmarshal(p.data, v)
-}
-
-func (p nestedPayload) Bytes(context.Context) ([]byte, error) { return p.data, nil }

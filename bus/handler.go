@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+
+	"github.com/claimbus/claimbus/bus/internal/wire"
 )
 
 // Message is what a handler gets.
@@ -53,7 +55,7 @@ func nameOf(t reflect.Type) string {
 // handled more than once.
 func Handle[T any](ep *Endpoint, fn func(ctx context.Context, m *Message[T]) error) {
 	t := reflect.TypeFor[T]()
-	h := newHandler(t, fn, func(ctx context.Context, p payload, body *T) error { return p.Decode(ctx, body) })
+	h := newHandler(t, fn, func(ctx context.Context, p wire.Payload, body *T) error { return p.Decode(ctx, body) })
 	ep.register(h, func() error {
 		name := nameOf(t)
 		if other := ep.handlers[name]; other != nil {
@@ -67,7 +69,7 @@ func Handle[T any](ep *Endpoint, fn func(ctx context.Context, m *Message[T]) err
 // HandleRaw makes fn the handler for every message that has no other. The body
 // is what the sender's serializer wrote, with any Blob in it.
 func HandleRaw(ep *Endpoint, fn func(ctx context.Context, m *Message[[]byte]) error) {
-	h := newHandler(nil, fn, func(ctx context.Context, p payload, body *[]byte) (err error) {
+	h := newHandler(nil, fn, func(ctx context.Context, p wire.Payload, body *[]byte) (err error) {
 		*body, err = p.Bytes(ctx)
 		return err
 	})
@@ -80,16 +82,10 @@ func HandleRaw(ep *Endpoint, fn func(ctx context.Context, m *Message[[]byte]) er
 	})
 }
 
-// payload is a body that is ready to decode.
-type payload interface {
-	Decode(ctx context.Context, v any) error
-	Bytes(ctx context.Context) ([]byte, error)
-}
-
 // handler hides its message type, so that nothing beneath it is generic.
 type handler struct {
 	goType reflect.Type
-	decode func(context.Context, payload) (runFunc, error)
+	decode func(context.Context, wire.Payload) (runFunc, error)
 }
 
 type runFunc func(context.Context, *Incoming, *item) error
@@ -100,11 +96,11 @@ type item struct {
 	run      runFunc
 }
 
-func newHandler[T any](t reflect.Type, fn func(context.Context, *Message[T]) error, decode func(context.Context, payload, *T) error) *handler {
+func newHandler[T any](t reflect.Type, fn func(context.Context, *Message[T]) error, decode func(context.Context, wire.Payload, *T) error) *handler {
 	if fn == nil {
 		return nil
 	}
-	return &handler{goType: t, decode: func(ctx context.Context, p payload) (runFunc, error) {
+	return &handler{goType: t, decode: func(ctx context.Context, p wire.Payload) (runFunc, error) {
 		m := new(Message[T])
 		err := decode(ctx, p, &m.Body)
 		return func(ctx context.Context, in *Incoming, it *item) error {
