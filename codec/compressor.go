@@ -19,7 +19,7 @@ const zstdWindow = 8 << 20
 // reads them all.
 var (
 	// Zstd gives the smallest result.
-	Zstd = &Compressor{name: "zst", newEncoder: newZstdEncoder, newDecoder: newZstdDecoder}
+	Zstd = &Compressor{name: "zst", newEncoder: newZstdEncoder}
 	// Snappy is several times as fast as Zstd.
 	Snappy = &Compressor{name: "sz", newDecoder: newS2Decoder, newEncoder: func() encoder {
 		return s2.NewWriter(nil, s2.WriterSnappyCompat(), s2.WriterConcurrency(1))
@@ -77,6 +77,13 @@ func (c *Compressor) NewWriter(w io.Writer) io.WriteCloser {
 
 // NewReader decompresses r. Close leaves r open, and must not overlap a Read.
 func (c *Compressor) NewReader(r io.Reader) (io.ReadCloser, error) {
+	if c == Zstd {
+		dec, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(zstdWindow))
+		if err != nil {
+			return nil, err
+		}
+		return dec.IOReadCloser(), nil
+	}
 	dec := take(&c.decoders, c.newDecoder)
 	if err := dec.Reset(r); err != nil {
 		return nil, err
@@ -88,9 +95,6 @@ func (c *Compressor) NewReader(r io.Reader) (io.ReadCloser, error) {
 func (c *Compressor) Compress(dst, src []byte) []byte {
 	enc := take(&c.encoders, c.newEncoder)
 	defer c.encoders.Put(enc)
-	if whole, ok := enc.(*zstd.Encoder); ok {
-		return whole.EncodeAll(src, dst)
-	}
 	out := bytes.NewBuffer(dst)
 	enc.Reset(out)
 	_, _ = enc.Write(src) // a bytes.Buffer does not fail
@@ -104,18 +108,18 @@ var errWrongSize = errors.New("the data does not decompress to its stated size")
 // Decompress returns the size bytes that src holds. It allocates no more,
 // whatever src claims.
 func (c *Compressor) Decompress(src []byte, size int) ([]byte, error) {
-	dec := take(&c.decoders, c.newDecoder)
-	defer c.decoders.Put(dec)
-	if whole, ok := dec.(*zstd.Decoder); ok {
-		out, err := whole.DecodeAll(src, make([]byte, 0, size+16)) // slack for its fast copy loop
+	if c == Zstd {
+		out, err := zstdBlocks.DecodeAll(src, make([]byte, 0, size+16)) // slack for its fast copy loop
 		if err == nil && len(out) != size {
 			err = errWrongSize
 		}
 		return out, err
 	}
-	if err := dec.Reset(bytes.NewReader(src)); err != nil {
+	dec, err := c.NewReader(bytes.NewReader(src))
+	if err != nil {
 		return nil, err
 	}
+	defer dec.Close()
 	out := make([]byte, size)
 	if _, err := io.ReadFull(dec, out); err != nil {
 		return nil, errors.Join(errWrongSize, err)
@@ -176,24 +180,24 @@ func (r *pooledReader) Close() error {
 	return nil
 }
 
-// With a concurrency of one, neither zstd coder starts a goroutine, so the
-// pool may drop them unclosed.
+// With a concurrency of one, the encoder starts no goroutine, so the pool may
+// drop it unclosed.
 func newZstdEncoder() encoder {
-	enc, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
-		zstd.WithWindowSize(1<<20), zstd.WithEncoderCRC(false), zstd.WithZeroFrames(true))
-	if err != nil {
-		panic(err) // the options are constant
-	}
-	return enc
+	return must(zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
+		zstd.WithWindowSize(1<<20), zstd.WithEncoderCRC(false), zstd.WithZeroFrames(true)))
 }
 
-func newZstdDecoder() decoder {
-	dec, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(zstdWindow),
-		zstd.WithDecodeAllCapLimit(true), zstd.WithDecodeBuffersBelow(0))
+// zstdBlocks pools its own state. A zstd decoder holds a channel, so one from a
+// sync.Pool could cross from one testing/synctest bubble to another, which is fatal.
+var zstdBlocks = must(zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxWindow(zstdWindow),
+	zstd.WithDecodeAllCapLimit(true)))
+
+// must is for constructors whose options are constant.
+func must[T any](v T, err error) T {
 	if err != nil {
-		panic(err) // the options are constant
+		panic(err)
 	}
-	return dec
+	return v
 }
 
 type s2Decoder struct{ *s2.Reader }
