@@ -1,0 +1,89 @@
+package otelbus
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
+	"go.opentelemetry.io/otel/semconv/v1.43.0/messagingconv"
+
+	"github.com/claimbus/claimbus/bus"
+)
+
+// instruments are what the middleware records.
+type instruments struct {
+	sent, consumed, moved         metric.Int64Counter
+	sendDuration, processDuration metric.Float64Histogram
+	size                          metric.Int64Histogram
+}
+
+func newInstruments(meter metric.Meter) (instruments, error) {
+	// The conventions' own boundaries, and then some for large payloads.
+	seconds := metric.WithExplicitBucketBoundaries(0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 30, 120, 600)
+	sent, sentErr := messagingconv.NewClientSentMessages(meter)
+	consumed, consumedErr := messagingconv.NewClientConsumedMessages(meter)
+	sendDuration, sendErr := messagingconv.NewClientOperationDuration(meter, seconds)
+	processDuration, processErr := messagingconv.NewProcessDuration(meter, seconds)
+	moved, movedErr := meter.Int64Counter("claimbus.store.moved", metric.WithUnit("By"),
+		metric.WithDescription("Bytes moved to the blob store, before the store's compression."))
+	size, sizeErr := meter.Int64Histogram("claimbus.message.size", metric.WithUnit("By"),
+		metric.WithDescription("Size of sent messages before fitting, by whether they went plain, compressed or stored."),
+		metric.WithExplicitBucketBoundaries(1<<10, 8<<10, 64<<10, 256<<10, 1<<20, 4<<20, 16<<20, 128<<20, 1<<30))
+	return instruments{
+		sent: sent.Inst(), consumed: consumed.Inst(), moved: moved,
+		sendDuration: sendDuration.Inst(), processDuration: processDuration.Inst(), size: size,
+	}, errors.Join(sentErr, consumedErr, sendErr, processErr, movedErr, sizeErr)
+}
+
+const outcomeKey = attribute.Key("claimbus.outcome")
+
+// observeStats reports what no middleware sees. Observations with the same
+// attributes add up, so endpoints and buses can share a queue and a provider.
+func observeStats(meter metric.Meter, b *bus.Bus, system attribute.KeyValue) error {
+	outcomes, err := meter.Int64ObservableCounter("claimbus.endpoint.messages", metric.WithUnit("{message}"),
+		metric.WithDescription("Deliveries by outcome: handled, retried, deferred, dead_lettered, expired or skipped."))
+	all := []metric.Observable{outcomes}
+	level := func(name, unit, description string) metric.Int64Observable {
+		instrument, failure := meter.Int64ObservableUpDownCounter(name, metric.WithUnit(unit), metric.WithDescription(description))
+		all, err = append(all, instrument), errors.Join(err, failure)
+		return instrument
+	}
+	sending := level("claimbus.send.active", "{message}", "Sends under way.")
+	sendPaused := level("claimbus.send.paused", "{bus}", "Buses whose sending is paused.")
+	inHand := level("claimbus.endpoint.active", "{message}", "Messages prefetched or being handled.")
+	paused := level("claimbus.endpoint.paused", "{endpoint}", "Endpoints that are paused.")
+	breakerOpen := level("claimbus.endpoint.breaker.open", "{endpoint}", "Endpoints whose circuit breaker is open.")
+	if err != nil {
+		return err
+	}
+	_, err = meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		stats := b.Stats()
+		o.ObserveInt64(sending, int64(stats.Sending), metric.WithAttributes(system))
+		o.ObserveInt64(sendPaused, oneIf(stats.Paused), metric.WithAttributes(system))
+		for _, ep := range slices.Concat(stats.Endpoints, stats.Stopped) {
+			queue := semconv.MessagingDestinationName(ep.Queue)
+			for outcome, count := range map[string]int64{
+				"handled": ep.Handled, "retried": ep.Retried, "deferred": ep.Deferred,
+				"dead_lettered": ep.DeadLettered, "expired": ep.Expired, "skipped": ep.Skipped,
+			} {
+				o.ObserveInt64(outcomes, count, metric.WithAttributes(system, queue, outcomeKey.String(outcome)))
+			}
+			attributes := metric.WithAttributes(system, queue)
+			o.ObserveInt64(inHand, ep.InHand, attributes)
+			o.ObserveInt64(paused, oneIf(ep.Paused), attributes)
+			o.ObserveInt64(breakerOpen, oneIf(ep.BreakerOpen), attributes)
+		}
+		return nil
+	}, all...)
+	return err
+}
+
+func oneIf(state bool) int64 {
+	if state {
+		return 1
+	}
+	return 0
+}
