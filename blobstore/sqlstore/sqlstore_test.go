@@ -18,6 +18,7 @@ import (
 	_ "github.com/claimbus/claimbus/blobstore/sqlstore/postgres"
 	_ "github.com/claimbus/claimbus/blobstore/sqlstore/sqlite"
 	"github.com/claimbus/claimbus/blobstore/storetest"
+	"github.com/claimbus/claimbus/bus/sqlqueue"
 	"github.com/claimbus/claimbus/internal/fault"
 	"github.com/claimbus/claimbus/internal/faultproxy"
 	"github.com/claimbus/claimbus/internal/sqldb/postgresdb"
@@ -122,14 +123,16 @@ func (d database) noChunkIsLeft(t *testing.T) {
 	wantRows(t, db, "claimbus_blob_uploads", 0)
 }
 
-// stalledUpload checks that others can write while a source stalls, and that
-// an upload which the janitor has removed cannot go on to make half a blob.
+// stalledUpload checks that a queue in the same database can write while a source
+// stalls, and that an upload which the janitor has removed cannot go on to
+// make half a blob.
 func (d database) stalledUpload(t *testing.T) {
 	store, db := d.open(t)
 	ctx, data := t.Context(), blobtest.Content(2<<20+1000)
 	stall := blobtest.Midway(func() {
-		_, err := db.Exec("CREATE TABLE queue (n INTEGER)")
+		queues, err := sqlqueue.New(db, sqlqueue.Dialect(d.kind), sqlqueue.Config{})
 		must(t, err)
+		must(t, errors.Join(queues.Declare(ctx, "queue", []string{"topic"}), queues.Close()))
 		must(t, store.PutBytes(ctx, "other", nil))
 		for _, step := range []struct {
 			idleSince time.Duration
