@@ -1,0 +1,270 @@
+package sim
+
+import (
+	"bytes"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/claimbus/claimbus/bus/transport"
+)
+
+// broker delivers in any order, makes duplicates, and strips retries of their headers.
+type broker struct {
+	world                    *world
+	caps                     transport.Caps
+	duplicateRate, stripRate float64
+
+	mu      sync.Mutex
+	queues  map[string][]*queued
+	changed map[string]chan struct{}
+}
+
+// queued is one copy of a message.
+type queued struct {
+	transport.Envelope
+	visible   time.Time
+	delivered bool
+	holder    *receiver
+	delivery  *transport.Delivery // the one that may settle it
+}
+
+const forever = 1000 * day
+
+func newBroker(w *world) *broker {
+	b := &broker{
+		world: w, queues: map[string][]*queued{}, changed: map[string]chan struct{}{},
+		duplicateRate: pick(w.dice, 0, 0.05, 0.15), stripRate: pick(w.dice, 0, 0.3, 1),
+		caps: transport.Caps{
+			System: "sim", Topics: true, MaxBatch: 4, Concurrency: 2,
+			MaxDelay: pick(w.dice, 15*time.Minute, forever), Lease: pick(w.dice, 0, 10*time.Minute),
+		},
+	}
+	for queue := range endpoints {
+		b.changed[queue] = make(chan struct{})
+	}
+	return b
+}
+
+// update runs change under the lock, and wakes the queue's receivers.
+func (b *broker) update(queue string, change func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	change()
+	close(b.changed[queue])
+	b.changed[queue] = make(chan struct{})
+}
+
+var retryHeaders = []string{"claimbus-attempt", "claimbus-due", "claimbus-generation", "claimbus-unavailable-since", "claimbus-missing-since"}
+
+func (b *broker) enqueue(queue string, m transport.Outgoing) {
+	w, e := b.world, clone(m.Envelope)
+	w.oracle.enqueuing(queue, e)
+	if e.Headers[retryHeaders[0]] != "" && w.chance(b.stripRate) {
+		w.oracle.count("stripped")
+		for _, name := range retryHeaders {
+			delete(e.Headers, name)
+		}
+	}
+	copies := []*queued{{Envelope: e, visible: time.Now().Add(m.Delay)}}
+	if w.fault(b.duplicateRate) {
+		w.oracle.repeated(queue, e.ID, "duplicates")
+		copies = append(copies, &queued{Envelope: e, visible: copies[0].visible})
+	}
+	b.update(queue, func() { b.queues[queue] = append(b.queues[queue], copies...) })
+}
+
+func clone(e transport.Envelope) transport.Envelope {
+	e.Headers, e.Body = maps.Clone(e.Headers), bytes.Clone(e.Body)
+	return e
+}
+
+// envelopes returns every message that is ready, delayed or in someone's hands.
+func (b *broker) envelopes() (all []transport.Envelope) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, queue := range b.queues {
+		for _, q := range queue {
+			all = append(all, q.Envelope)
+		}
+	}
+	return all
+}
+
+// ready also returns when the next message becomes so. The caller holds b.mu.
+func (b *broker) ready(queue string) (ready []*queued, next time.Duration) {
+	next = forever
+	for _, q := range b.queues[queue] {
+		if wait := time.Until(q.visible); wait <= 0 {
+			ready = append(ready, q)
+		} else {
+			next = min(next, wait)
+		}
+	}
+	return ready, next
+}
+
+// brokerClient is the broker as one process sees it.
+type brokerClient struct{ *process }
+
+func (c brokerClient) Caps() transport.Caps { return c.broker.caps }
+
+func (brokerClient) Route(to transport.Address) (transport.Route, error) {
+	return transport.Route{Name: to.Name, Limit: 2048}, nil
+}
+
+func (brokerClient) Size(_ transport.Address, e *transport.Envelope) int {
+	size := len(e.ID) + len(e.Type) + len(e.ContentType) + len(e.Body)
+	for name, value := range e.Headers {
+		size += len(name) + len(value)
+	}
+	return size
+}
+
+func (brokerClient) Declare(context.Context, string, []string) error { return nil }
+
+func (brokerClient) Close() error { return nil }
+
+func (c brokerClient) Send(ctx context.Context, to transport.Address, msgs []transport.Outgoing, errs []error) {
+	for i, m := range msgs {
+		accepted := false
+		errs[i] = c.call(ctx, &c.brokerDown, func() error {
+			for _, queue := range recipients(to) {
+				c.broker.enqueue(queue, m)
+			}
+			accepted = true
+			return nil
+		})
+		if accepted && errs[i] != nil {
+			for _, queue := range recipients(to) {
+				c.oracle.repeated(queue, m.ID, "lost answers")
+			}
+		}
+	}
+}
+
+func (c brokerClient) Ready(ctx context.Context, queue string) (n int, err error) {
+	err = c.call(ctx, &c.brokerDown, func() error {
+		c.broker.mu.Lock()
+		defer c.broker.mu.Unlock()
+		ready, _ := c.broker.ready(queue)
+		n = len(ready)
+		return nil
+	})
+	return n, err
+}
+
+func (c brokerClient) OpenReceiver(ctx context.Context, queue string, _ int) (transport.Receiver, error) {
+	r := &receiver{process: c.process, queue: queue}
+	if err := c.call(ctx, &c.brokerDown, func() error { return nil }); err != nil {
+		return nil, err
+	}
+	r.forget = context.AfterFunc(c.life, r.disconnect)
+	return r, nil
+}
+
+type receiver struct {
+	*process
+	queue  string
+	forget func() bool
+}
+
+func (r *receiver) Receive(ctx context.Context, limit int) (deliveries []*transport.Delivery, err error) {
+	b := r.broker
+	for len(deliveries) == 0 && err == nil {
+		b.mu.Lock()
+		ready, next := b.ready(r.queue)
+		changed := b.changed[r.queue]
+		b.mu.Unlock()
+		if len(ready) > 0 || !r.alive() {
+			err = r.call(ctx, &r.brokerDown, func() error { deliveries = r.take(limit); return nil })
+			continue
+		}
+		select {
+		case <-time.After(next):
+		case <-changed:
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	if err != nil {
+		return nil, err // what was taken is lost on the way
+	}
+	return deliveries, nil
+}
+
+func (r *receiver) take(limit int) (deliveries []*transport.Delivery) {
+	b := r.broker
+	b.update(r.queue, func() {
+		for ready, _ := b.ready(r.queue); len(ready) > 0 && len(deliveries) < limit && r.alive(); ready, _ = b.ready(r.queue) {
+			q := pick(r.dice, ready...)
+			if q.delivered {
+				r.oracle.repeated(r.queue, q.ID, "redeliveries")
+			}
+			q.delivery = &transport.Delivery{Envelope: clone(q.Envelope), Redelivered: q.delivered, Receipt: q}
+			q.holder, q.delivered, q.visible = r, true, b.leaseEnd()
+			deliveries = append(deliveries, q.delivery)
+		}
+	})
+	return deliveries
+}
+
+func (b *broker) leaseEnd() time.Time {
+	if b.caps.Lease == 0 {
+		return time.Now().Add(forever)
+	}
+	return time.Now().Add(b.caps.Lease)
+}
+
+func (r *receiver) Settle(ctx context.Context, op transport.Op, ds []*transport.Delivery, errs []error) {
+	b := r.broker
+	for i, d := range ds {
+		q := d.Receipt.(*queued)
+		errs[i] = r.call(ctx, &r.brokerDown, func() (err error) {
+			b.update(r.queue, func() {
+				switch {
+				case q.delivery != d:
+					err = transport.ErrLeaseLost
+				case op == transport.Ack:
+					b.queues[r.queue] = slices.DeleteFunc(b.queues[r.queue], func(other *queued) bool { return other == q })
+				case op == transport.Release:
+					q.release()
+				default:
+					q.visible = b.leaseEnd()
+				}
+			})
+			return err
+		})
+		// With no leases, a settlement fails only by a broken channel, which hands
+		// the message back.
+		if errs[i] != nil && b.caps.Lease == 0 {
+			b.update(r.queue, func() {
+				if q.delivery == d {
+					q.release()
+				}
+			})
+		}
+	}
+}
+
+func (q *queued) release() { q.visible, q.holder, q.delivery = time.Now(), nil, nil }
+
+// disconnect hands back the receiver's messages, unless they have leases to run out.
+func (r *receiver) disconnect() {
+	b := r.broker
+	b.update(r.queue, func() {
+		for _, q := range b.queues[r.queue] {
+			if q.holder == r && b.caps.Lease == 0 {
+				q.release()
+			}
+		}
+	})
+}
+
+func (r *receiver) Close() error {
+	r.forget()
+	r.disconnect()
+	return nil
+}

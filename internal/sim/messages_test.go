@@ -1,0 +1,146 @@
+package sim
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/claimbus/claimbus/bus"
+	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/internal/pause"
+)
+
+const topic = "events"
+
+var (
+	// endpoints are queues, with the topics that they subscribe to.
+	endpoints = map[string][]string{"work": nil, "billing": {topic}, "audit": {topic}}
+	queues    = []string{"work", "billing", "audit"}
+)
+
+func recipients(to transport.Address) []string {
+	if !to.Topic {
+		return []string{to.Name}
+	}
+	return slices.DeleteFunc(slices.Clone(queues), func(queue string) bool { return endpoints[queue] == nil })
+}
+
+// temper is how a message treats its handler.
+type temper string
+
+const (
+	easy      temper = "easy"
+	flaky     temper = "flaky"     // fails every other time
+	poison    temper = "poison"    // always fails, until the handler is fixed
+	permanent temper = "permanent" // likewise, with no retry
+	killer    temper = "killer"    // likewise, by ending the process
+	slow      temper = "slow"      // outlasts its retention before it reads its stream
+	dependent temper = "dependent" // meets outages
+	forwarded temper = "forwarded" // its handler sends its stream on
+)
+
+type parcel struct {
+	Temper temper
+	Seed   byte // of Data and Stream
+	Size   int
+	Data   []byte
+	Stream databus.Blob
+}
+
+func (m parcel) content(part byte) []byte {
+	data := make([]byte, m.Size)
+	_, _ = rand.NewChaCha8([32]byte{m.Seed, part}).Read(data)
+	return data
+}
+
+// lateEOF is a source whose upload takes hours.
+type lateEOF struct {
+	ctx   context.Context
+	after time.Duration
+}
+
+func (r lateEOF) Read([]byte) (int, error) {
+	if err := pause.For(r.ctx, r.after); err != nil {
+		return 0, err
+	}
+	return 0, io.EOF
+}
+
+func (p *process) send(ctx context.Context, b *bus.Bus) {
+	m := parcel{
+		Temper: pick(p.dice, easy, easy, easy, flaky, flaky, poison, permanent, permanent, killer, slow, dependent, forwarded),
+		Seed:   byte(p.below(256)), Size: pick(p.dice, 20, 3000, 3000, 3000),
+	}
+	slowUpload := p.chance(0.05)
+	if slowUpload {
+		m.Size = 70_000 // more than is read ahead of an upload
+	}
+	m.Data, m.Stream = m.content(0), databus.FromBytes(m.content(1))
+	if slowUpload {
+		m.Stream = databus.FromReader(io.MultiReader(bytes.NewReader(m.content(1)), lateEOF{ctx, p.upTo(5 * time.Hour)}))
+	}
+	delay := bus.WithDelay(pick(p.dice, 0, 0, 0, p.upTo(time.Minute), p.upTo(6*time.Hour)))
+	to, send := transport.Address{Name: pick(p.dice, queues...)}, b.Send
+	if p.chance(0.4) {
+		to, send = transport.Address{Name: topic, Topic: true}, b.Publish
+	}
+	if id, err := send(ctx, to.Name, m, delay); err == nil {
+		p.oracle.accepted(to, id)
+	}
+}
+
+func (p *process) handle(ctx context.Context, b *bus.Bus, queue string, m *bus.Message[parcel]) error {
+	if !p.alive() {
+		return errRefused
+	}
+	if err := p.misbehave(ctx, queue, m); err != nil {
+		return err
+	}
+	r, err := m.Body.Stream.Open(ctx)
+	if err != nil {
+		return err
+	}
+	stream, err := io.ReadAll(r)
+	if err != nil {
+		return err
+	}
+	if !bytes.Equal(m.Body.Data, m.Body.content(0)) || !bytes.Equal(stream, m.Body.content(1)) {
+		p.oracle.violate(wrongResult, "%s is not what was sent", m.ID)
+	}
+	if next := m.Body; next.Temper == forwarded {
+		next.Temper = easy
+		id, err := b.Send(ctx, "audit", next)
+		if err != nil {
+			return err
+		}
+		p.oracle.accepted(transport.Address{Name: "audit"}, id)
+	}
+	p.oracle.note(addressed(queue, m.ID), "handled", func(f *fate) { f.handled = f.handled || p.alive() })
+	return nil
+}
+
+func (p *process) misbehave(ctx context.Context, queue string, m *bus.Message[parcel]) error {
+	failure := errors.New("simulated failure")
+	switch temper := m.Body.Temper; {
+	case p.fixed.Load():
+	case temper == slow:
+		return pause.For(ctx, p.upTo(5*time.Hour))
+	case temper == dependent && p.dependencyDown.left() > 0:
+		return bus.Unavailable(failure)
+	case temper == killer:
+		p.kill()
+		return failure
+	case temper == permanent:
+		p.oracle.failed(queue, m.ID)
+		return bus.Permanent(failure)
+	case temper == poison, temper == flaky && p.chance(0.5):
+		p.oracle.failed(queue, m.ID)
+		return failure
+	}
+	return nil
+}
