@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/bus/deadletter"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
 	"github.com/claimbus/claimbus/internal/urls"
 )
 
@@ -24,6 +24,9 @@ type Existing struct {
 func (x Existing) OpenStore(ctx context.Context, env *Env) (*blobstore.Store, error) {
 	if env.Store == "" {
 		return nil, errNoStore
+	}
+	if env.Embedded {
+		env.Err.Line("No --store or CLAIMBUS_STORE is set, so this is the default store, %s.", env.Store)
 	}
 	if x.AllowEmpty {
 		return env.openStore(ctx, env.Store)
@@ -42,13 +45,13 @@ func (x Existing) OpenStore(ctx context.Context, env *Env) (*blobstore.Store, er
 	case !errors.Is(err, errEmpty) && !errors.Is(err, fs.ErrNotExist):
 		return nil, err
 	case env.Embedded:
-		return nil, fmt.Errorf("no --store or CLAIMBUS_STORE is set, and the default store, %s, holds nothing", env.Store)
+		return nil, errEmpty
 	}
 	return nil, fmt.Errorf("%w: check --store, or pass --allow-empty if it is new", err)
 }
 
-// OpenLedger is OpenStore with the ledger in it, which reads what --keyset encrypted.
-func (x Existing) OpenLedger(ctx context.Context, env *Env) (*blobstore.Store, *ledger.Ledger, error) {
+// OpenLetters is OpenStore with the dead letters in it, which --keyset decrypts.
+func (x Existing) OpenLetters(ctx context.Context, env *Env) (*blobstore.Store, *deadletter.Box, error) {
 	cipher, err := env.Cipher()
 	if err != nil {
 		return nil, nil, err
@@ -57,7 +60,8 @@ func (x Existing) OpenLedger(ctx context.Context, env *Env) (*blobstore.Store, *
 	if err != nil {
 		return nil, nil, err
 	}
-	return store, ledger.New(store, cipher), nil
+	box, err := deadletter.New(databus.Config{Store: store, Cipher: cipher})
+	return store, box, err
 }
 
 // CheckExists fails for a local folder or database that opening would create.
@@ -98,7 +102,7 @@ func withoutCreating(location string) string {
 var errEmpty = errors.New("the store holds no blob, mark or dead letter")
 
 func checkInUse(ctx context.Context, store *blobstore.Store) error {
-	for _, dir := range []string{"marks", databus.BlobRoot, "dead"} {
+	for _, dir := range []string{"marks", databus.BlobRoot, "dead", "archive", "janitor"} {
 		for _, err := range store.List(ctx, dir) {
 			return err
 		}

@@ -3,14 +3,12 @@ package cli
 import (
 	"fmt"
 	"math"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
-)
 
-const day = 24 * time.Hour
+	"github.com/claimbus/claimbus/internal/days"
+)
 
 // Duration is a flag's positive length of time, such as 90m, 14d or 1d12h. It
 // is zero if the flag is absent.
@@ -18,19 +16,11 @@ type Duration struct{ time.Duration }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (d *Duration) UnmarshalText(text []byte) error {
-	days, rest, found := strings.Cut(string(text), "d")
-	if !found {
-		days, rest = "0", days
-	} else if rest == "" {
-		rest = "0"
-	}
-	n, errDays := strconv.ParseFloat(days, 64)
-	part, errRest := time.ParseDuration(rest)
-	total := n*float64(day) + float64(part)
-	if errDays != nil || errRest != nil || n < 0 || part < 0 || !(total >= 1 && total < math.MaxInt64) {
+	parsed, err := days.Parse(string(text))
+	if err != nil || parsed <= 0 {
 		return fmt.Errorf("%q is not a positive duration such as 30s, 12h or 14d", text)
 	}
-	d.Duration = time.Duration(n*float64(day)) + part
+	d.Duration = parsed
 	return nil
 }
 

@@ -1,0 +1,40 @@
+// Command claimbus sends and receives files of any size through a queue, and has
+// the tools for whoever is on call.
+package main
+
+import (
+	"os"
+
+	"github.com/claimbus/claimbus/internal/cli"
+)
+
+var version string // set by -ldflags "-X main.version=..."
+
+const description = `Send files of any size through a queue, and look after a claimbus deployment.
+
+With no --transport and no --store, both are in your state folder, and there is nothing to set up.
+Exit codes: 0 for success, 1 for failure, 2 for wrong usage.
+
+Examples:
+
+    claimbus send scans big.iso
+    claimbus receive scans --out inbox --count 1
+    claimbus status --store s3://bucket/prefix
+    claimbus dead analyze --store s3://bucket/prefix`
+
+type commands struct {
+	cli.Flags
+
+	Send     sendCommand     `cmd:"" help:"Send files to a queue."`
+	Receive  receiveCommand  `cmd:"" help:"Write a queue's files to a folder."`
+	Dead     deadCommands    `cmd:"" help:"Work with dead letters."`
+	Marks    marksCommands   `cmd:"" help:"Work with the marks that keep blobs for readers."`
+	Status   statusCommand   `cmd:"" help:"Show dead letters, held bytes and the janitor's last run."`
+	Doctor   doctorCommand   `cmd:"" help:"Make a round trip, and check permissions and settings."`
+	Topology topologyCommand `cmd:"" help:"Print what to create on a broker where the bus may not."`
+}
+
+func main() {
+	var grammar commands
+	os.Exit(cli.Program{Name: "claimbus", Description: description, Version: version, Grammar: &grammar, Flags: &grammar.Flags}.Main())
+}
