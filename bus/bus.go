@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -40,6 +41,7 @@ type Bus struct {
 	handling                 *semaphore.Weighted // bytes of messages being handled
 	isolation                *isolation
 	paused                   atomic.Bool
+	silentAt                 atomic.Pointer[time.Time] // when a send last gave up on the broker for the spool
 	stats                    sendCounters
 
 	life        context.Context // ends last
@@ -142,6 +144,9 @@ func (b *Bus) DataBus() *databus.DataBus { return b.databus }
 // Ledger returns the records in the bus's store.
 func (b *Bus) Ledger() *ledger.Ledger { return b.ledger }
 
+// Logger returns the bus's logger.
+func (b *Bus) Logger() *slog.Logger { return b.config.Logger }
+
 // Pause makes new sends fail with [ErrPaused], or go to the spool. Sends under
 // way finish, and endpoints go on, with their retries.
 func (b *Bus) Pause() { b.paused.Store(true) }
@@ -173,7 +178,7 @@ func (b *Bus) Close() error {
 		b.endLife()
 		b.sender.Wait()
 		if b.config.Spool != nil {
-			b.owned = append(b.owned, b.config.Spool)
+			b.owned = slices.Insert(b.owned, 0, io.Closer(b.config.Spool)) // it needs the store
 		}
 		b.closeErr = errors.Join(b.closeErr, b.closeOwned())
 	})

@@ -79,7 +79,7 @@ type Config struct {
 	// for SendRate. The default is 1,000 a second; use math.Inf(1) for no limit.
 	RecoveryRate float64
 	// Spool, if set, takes the sends that the broker cannot take now, so that
-	// they succeed through an outage or a pause. See package outbox.
+	// they succeed through an outage or a pause. See package outbox/spool.
 	Spool Spool
 
 	// Serializer encodes what is sent. The default is codec.JSON.

@@ -21,6 +21,9 @@ func (b *Bus) dispatch(ctx context.Context, m *Outgoing) (*send.Ticket, error) {
 	if !b.sends.enter() {
 		return nil, ErrClosed
 	}
+	if stage := b.stageOf(ctx); stage != nil {
+		m.stage = stage
+	}
 	route, fitted, release, err := b.fit(ctx, m)
 	defer release()
 	if err == nil && m.stage == nil {
@@ -113,8 +116,11 @@ func (b *Bus) admitSend(ctx context.Context, m *Outgoing) (*send.Route, error) {
 		return nil, err
 	}
 	route, err := b.sender.Route(m.To)
-	if err != nil || m.stage != nil { // a stage's relay minds the pause and the rate
-		return route, err
+	if err != nil {
+		return nil, err
+	}
+	if m.stage != nil { // its relay minds the pause and the rate
+		return route, m.stage.Check()
 	}
 	return route, b.awaitTurn(ctx)
 }

@@ -15,20 +15,42 @@ import (
 // Stage keeps fitted messages in place of the broker, to pass them to
 // [Bus.Forward] later. Package outbox builds on it.
 type Stage interface {
-	// Put takes an envelope whose blobs are stored and held. Until it is
-	// forwarded, the stage must keep a mark on the destination of its folder.
-	Put(ctx context.Context, to transport.Address, e *databus.Envelope) error
+	// Check refuses a send before any work is spent on it.
+	Check() error
+	// Put takes a message whose blobs are stored and held. Until it is
+	// forwarded, the stage must keep a mark on its destination.
+	Put(ctx context.Context, m Staged) error
 }
 
-// Via sends the message to a stage.
-func Via(stage Stage) SendOption { return func(m *Outgoing) { m.stage = stage } }
+// Staged is a fitted message on its way into a [Stage].
+type Staged struct {
+	To          transport.Address
+	Destination databus.Destination
+	Folder      databus.Folder // of its blobs; zero if it has none
+	Envelope    databus.Envelope
+}
 
-// Spool is the stage for sends that the broker cannot take now. The bus calls
-// Start from Open. From Close it calls Stop, lets sends finish, and calls Close.
+type stageKey struct{ bus *Bus }
+
+// Via returns a context with which the bus's sends go to a stage. With a nil
+// stage they go to the broker again. Other buses ignore it.
+func (b *Bus) Via(ctx context.Context, stage Stage) context.Context {
+	return context.WithValue(ctx, stageKey{b}, stage)
+}
+
+func (b *Bus) stageOf(ctx context.Context) Stage {
+	stage, _ := ctx.Value(stageKey{b}).(Stage)
+	return stage
+}
+
+// Spool keeps the sends that the broker cannot take now. The bus calls Start
+// from Open. From Close it calls Stop, lets sends finish, and calls Close.
 type Spool interface {
-	Stage
 	// Start begins forwarding through b. ctx covers the start only.
 	Start(ctx context.Context, b *Bus) error
+	// Put is [Stage.Put]. It calls queued once m has its place in line, so that
+	// one goroutine can pipeline within the spool's memory.
+	Put(ctx context.Context, m Staged, queued func()) error
 	// Stop ends the forwarding. Put still works.
 	Stop()
 	Close() error
@@ -38,43 +60,71 @@ func (b *Bus) putInStage(ctx context.Context, stage Stage, route *send.Route, m 
 	if err := route.Protect(ctx, m.Folder, m.Due); err != nil {
 		return err
 	}
-	return stage.Put(ctx, route.Address, &m.Envelope)
+	return stage.Put(ctx, Staged{To: route.Address, Destination: route.Destination, Folder: m.Folder, Envelope: m.Envelope})
 }
 
-// spoolAfter is the longest that a send waits for the broker if there is a spool.
-const spoolAfter = time.Second
+const (
+	// spoolAfter is the longest that a send waits for the broker if there is a spool.
+	spoolAfter = time.Second
+	// spoolFor is how long later sends are then spared that wait.
+	spoolFor = 5 * time.Second
+)
 
-// spooling tries the broker while that works, and then the spool.
+// spooling tries the broker while that works, and the spool while it does not.
 type spooling struct {
 	bus    *Bus
-	detach func()
+	detach func() // nil unless the send is asynchronous
 }
 
-func (s spooling) Put(ctx context.Context, to transport.Address, e *databus.Envelope) error {
-	b, direct := s.bus, ErrPaused
-	if b.sender.Trouble() == nil {
-		patience := spoolAfter
-		if deadline, ok := ctx.Deadline(); ok {
-			patience = min(patience, time.Until(deadline)/2)
-		}
-		brief, cancel := context.WithTimeout(ctx, patience)
-		defer cancel()
-		var ticket *send.Ticket
-		if ticket, direct = b.enqueueFitted(brief, to, e, send.Ordinary, nil); ticket != nil {
-			if s.detach != nil {
-				s.detach()
-			}
-			direct = ticket.Wait(brief)
-		}
-		if direct == nil || brief.Err() == nil && !errors.Is(direct, ErrPaused) {
+func (spooling) Check() error { return nil }
+
+func (s spooling) Put(ctx context.Context, m Staged) error {
+	b := s.bus
+	if s.detach == nil {
+		s.detach = func() {}
+	}
+	silent := b.silentAt.Load()
+	if b.sender.Trouble() == nil && (silent == nil || time.Since(*silent) > spoolFor) {
+		settled, direct := s.tryBroker(ctx, m)
+		if settled {
 			return direct
 		}
+		err := b.config.Spool.Put(ctx, m, s.detach)
+		if err != nil && errors.Is(direct, ErrOutcomeUnknown) {
+			return errors.Join(err, direct)
+		}
+		return err
 	}
-	err := b.config.Spool.Put(ctx, to, e)
-	if err != nil && errors.Is(direct, ErrOutcomeUnknown) {
-		return errors.Join(direct, err)
+	err := b.config.Spool.Put(ctx, m, s.detach)
+	if err == nil || ctx.Err() != nil {
+		return err
 	}
-	return err
+	// The trouble may be with another destination, which has filled the spool.
+	if _, direct := s.tryBroker(ctx, m); direct != nil {
+		return errors.Join(err, direct)
+	}
+	return nil
+}
+
+// tryBroker sends m with little patience. The send is settled if the broker
+// took it, or refused it in a way that waiting would not cure.
+func (s spooling) tryBroker(ctx context.Context, m Staged) (settled bool, err error) {
+	patience := spoolAfter
+	if deadline, ok := ctx.Deadline(); ok {
+		patience = min(patience, time.Until(deadline)/2)
+	}
+	brief, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	ticket, err := s.bus.enqueueFitted(brief, m.To, &m.Envelope, send.Ordinary, nil)
+	if ticket != nil {
+		s.detach()
+		err = ticket.Wait(brief)
+	}
+	late := err != nil && brief.Err() != nil
+	if late && patience == spoolAfter && ctx.Err() == nil {
+		s.bus.silentAt.Store(new(time.Now()))
+	}
+	return !late && !errors.Is(err, ErrPaused), err
 }
 
 // Forward sends an envelope that a [Stage] kept, as it is. It obeys
