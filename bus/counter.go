@@ -25,7 +25,7 @@ func (d *delivery) readCounter(ctx context.Context) error {
 		if errors.Is(err, codec.ErrUnknownKey) || errors.Is(err, databus.ErrNewerFormat) {
 			d.opaque, err = true, nil // another instance's; the headers must do
 		}
-		d.counted, d.recorded = err == nil, d.seen
+		d.recorded = d.seen
 		return err
 	})
 }

@@ -3,7 +3,6 @@ package bus
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/claimbus/claimbus/bus/internal/consume"
@@ -26,7 +25,6 @@ type delivery struct {
 	identified bool // as another library's, by a resolver
 
 	counter  ledger.Counter
-	counted  bool // the counter has been read
 	seen     bool // the store had a counter
 	recorded bool // the store has one now
 	opaque   bool // it has one that this instance cannot read
@@ -123,8 +121,8 @@ func (d *delivery) guarded() (f *failure, err error) {
 		}
 		defer b.isolation.unshare()
 	}
-	if d.lease.Redelivered && d.counter.Crashes >= ep.rules.MaxCrashes {
-		return newFailure(policy.Crashing, fmt.Errorf("its process ended %d times in a row while handling it", d.counter.Crashes)), nil
+	if kind, refusal := ep.rules.Refuse(d.state, d.counter, d.lease.Redelivered); refusal != nil {
+		return newFailure(kind, refusal), nil
 	}
 
 	weight := min(d.summary.Size, b.config.MaxBytesInFlight)

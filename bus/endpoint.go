@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/claimbus/claimbus/bus/internal/consume"
 	"github.com/claimbus/claimbus/bus/internal/policy"
 	"github.com/claimbus/claimbus/bus/internal/send"
@@ -68,6 +70,8 @@ type Endpoint struct {
 	breaker *breaker
 	intake  consume.Switch
 	stats   endpointCounters
+	// counting serialises the updates of a counter, by a hash of the ID.
+	counting [64]*semaphore.Weighted
 
 	mu         sync.Mutex
 	handlers   map[string]*handler // by type name; fixed while running
@@ -81,6 +85,9 @@ type Endpoint struct {
 // call [Endpoint.Run], which reports any mistake in config.
 func (b *Bus) Endpoint(queue string, config EndpointConfig) *Endpoint {
 	ep := &Endpoint{bus: b, queue: queue, handlers: map[string]*handler{}, logger: b.config.Logger.With("queue", queue)}
+	for i := range ep.counting {
+		ep.counting[i] = semaphore.NewWeighted(1)
+	}
 	ep.invalid = ep.configure(config)
 	return ep
 }

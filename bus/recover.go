@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/zeebo/xxh3"
+
 	"github.com/claimbus/claimbus/bus/internal/policy"
 	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/databus/ledger"
@@ -21,31 +23,14 @@ const longestInHand = 5 * time.Minute
 // recover sends a delayed copy of a failed message, or makes it a dead letter.
 // The original is acknowledged only after that.
 func (d *delivery) recover(ctx context.Context, f *failure) error {
-	ep := d.ep
-	if !d.counted {
-		if err := d.readCounter(ctx); err != nil {
-			return err
-		}
+	ep, attempt := d.ep, policy.Attempt(d.state, d.counter)
+	decision, err := d.decide(ctx, f)
+	if err != nil {
+		return err
 	}
-	input := policy.Failure{
-		Kind: f.kind, Error: f.err.Error(), Time: f.time, State: d.state, Counter: d.counter,
-		Seen: d.seen, Redelivered: d.lease.Redelivered, Jitter: rand.Float64(),
-	}
-	if !d.summary.Folder.IsZero() {
-		input.BlobsExpire = d.summary.Folder.Expires()
-	}
-	decision := ep.rules.Decide(input)
-	d.counter = decision.Counter
 	if decision.Letter != "" {
 		return d.bury(ctx, f, decision)
 	}
-
-	if d.lease.ID != "" { // one that came with no ID is counted under its new one from now on
-		if err := d.persist(ctx, func() error { return d.writeCounter(ctx) }); err != nil {
-			return err
-		}
-	}
-	attempt := policy.Attempt(d.state, input.Counter)
 	d.state = decision.State
 	d.envelope.Headers = d.state.Apply(d.envelope.Headers)
 	if err := d.requeue(ctx); err != nil {
@@ -57,8 +42,35 @@ func (d *delivery) recover(ctx context.Context, f *failure) error {
 		ep.stats.deferred.Add(1)
 	}
 	ep.logger.Warn("claimbus: a message failed and will be tried again",
-		"id", d.envelope.ID, "attempt", attempt, "due", d.state.Due, "error", policy.Shorten(input.Error))
+		"id", d.envelope.ID, "attempt", attempt, "due", d.state.Due, "error", policy.Shorten(f.err.Error()))
 	return nil
+}
+
+// decide counts the failure in the store, and says what follows it.
+func (d *delivery) decide(ctx context.Context, f *failure) (policy.Decision, error) {
+	// Duplicates tend to fail together, and each must see the other's count.
+	turn := d.ep.counting[xxh3.HashString(d.lease.ID)%uint64(len(d.ep.counting))]
+	if err := turn.Acquire(ctx, 1); err != nil {
+		return policy.Decision{}, err
+	}
+	defer turn.Release(1)
+	if err := d.readCounter(ctx); err != nil {
+		return policy.Decision{}, err
+	}
+	input := policy.Failure{
+		Kind: f.kind, Error: f.err.Error(), Time: f.time, State: d.state, Counter: d.counter,
+		Seen: d.seen, Redelivered: d.lease.Redelivered, Jitter: rand.Float64(),
+	}
+	if !d.summary.Folder.IsZero() {
+		input.BlobsExpire = d.summary.Folder.Expires()
+	}
+	decision := d.ep.rules.Decide(input)
+	d.counter = decision.Counter
+	// A message that came with no ID is counted under its new one from now on.
+	if d.lease.ID == "" || decision.Letter != "" && !d.counter.Duplicated {
+		return decision, nil
+	}
+	return decision, d.persist(ctx, func() error { return d.writeCounter(ctx) })
 }
 
 // requeue sends a copy of the message to the endpoint's own queue, for when it is due.
@@ -105,9 +117,9 @@ func (d *delivery) bury(ctx context.Context, f *failure, decision policy.Decisio
 	}
 	ep.stats.deadLettered.Add(1)
 	ep.logger.Error("claimbus: a message is a dead letter", "id", letter.ID, "state", letter.State, "reason", letter.Reason, "error", letter.Error)
-	// If the message comes back for want of this acknowledgement, its counter
-	// must still be there to stop it.
-	if d.lease.AckAndWait() == nil {
+	// The counter must be there to stop other copies, and this one if it comes
+	// back for want of the acknowledgement.
+	if !d.counter.Duplicated && d.lease.AckAndWait() == nil {
 		d.deleteCounter()
 	}
 	return nil

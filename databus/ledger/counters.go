@@ -32,6 +32,9 @@ func Identify(endpoint databus.Destination, e *databus.Envelope, generation int)
 type Counter struct {
 	Attempts int `json:"attempts,omitzero"` // that failed
 	Crashes  int `json:"crashes,omitzero"`  // handlers in a row that never returned
+	// Duplicated says that several copies are about, so that the counter must
+	// outlast the first of them to die.
+	Duplicated bool `json:"duplicated,omitzero"`
 	// Due is when its last retry was to arrive.
 	Due time.Time `json:"due,omitzero"`
 	// UnavailableSince and MissingSince are when it first had to wait for a

@@ -2,6 +2,8 @@
 package policy
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -24,6 +26,7 @@ const (
 	Missing     Kind = "blob-not-found"
 	Crashing    Kind = "crashing"
 	Looping     Kind = "looping"
+	spent       Kind = "spent" // not tried, as other copies used up its attempts
 )
 
 // Rules are an endpoint's limits.
@@ -70,6 +73,17 @@ func Attempt(state wire.State, counter ledger.Counter) int {
 	return max(state.Attempt, counter.Attempts+1)
 }
 
+// Refuse returns why a delivery must not reach its handler, or nil if it may.
+func (r Rules) Refuse(state wire.State, c ledger.Counter, redelivered bool) (Kind, error) {
+	switch {
+	case redelivered && c.Crashes >= r.MaxCrashes:
+		return Crashing, fmt.Errorf("its process ended %d times in a row while handling it", c.Crashes)
+	case state.Attempt > 0 && c.Duplicated && c.Attempts > len(r.Backoff) && len(c.Failures) > 0:
+		return spent, errors.New(c.Failures[len(c.Failures)-1].Error)
+	}
+	return "", nil
+}
+
 // Decide says what becomes of a message that failed.
 func (r Rules) Decide(f Failure) Decision {
 	attempt := Attempt(f.State, f.Counter)
@@ -81,6 +95,8 @@ func (r Rules) Decide(f Failure) Decision {
 	switch f.Kind {
 	case Crashing:
 		d.Letter = ledger.Review
+	case spent:
+		d.Letter, d.Reason = ledger.Dead, Failed
 	case Unavailable, Unreadable:
 		c.UnavailableSince = earliest(f.Time, c.UnavailableSince, f.State.UnavailableSince)
 		delay, d.Letter = waitOut(f.Time.Sub(c.UnavailableSince), r.MaxUnavailable)
@@ -107,6 +123,7 @@ func (r Rules) Decide(f Failure) Decision {
 	if f.Seen && f.State.Attempt == 0 && !f.Redelivered && !scheduled(f) {
 		c.Transitions = append(c.Transitions, f.Time)
 	}
+	c.Duplicated = c.Duplicated || !f.Redelivered && 0 < f.State.Attempt && f.State.Attempt < attempt
 	if d.Letter == "" && len(c.Transitions) > r.MaxTransitions {
 		d.Letter, d.Reason = ledger.Review, Looping
 	}

@@ -39,6 +39,9 @@ func Run(t *testing.T, open func(t *testing.T) transport.Transport) {
 		"Pusher":             testPusher,
 		"Cancellation":       testCancellation,
 		"CompetingReceivers": testCompetingReceivers,
+		"SizeSweep":          testSizeSweep,
+		"DeadLetter":         testDeadLetter,
+		"LongHandler":        testLongHandler,
 	} {
 		running.Go(func() {
 			t.Run(name, func(t *testing.T) { test(newFixture(t, open(t))) })

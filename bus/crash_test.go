@@ -1,0 +1,87 @@
+package bus_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/claimbus/claimbus/blobstore"
+	_ "github.com/claimbus/claimbus/blobstore/filestore"
+	"github.com/claimbus/claimbus/bus"
+	_ "github.com/claimbus/claimbus/bus/sqlqueue/sqlite"
+	"github.com/claimbus/claimbus/databus/ledger"
+)
+
+const (
+	crashDirVariable = "CLAIMBUS_TEST_CRASH_DIR"
+	crashExitCode    = 42
+	neighbours       = 6
+)
+
+func openOnDisk(w *world, dir string) *bus.Bus {
+	b, err := bus.Open(ctx, bus.Config{TransportURL: "sqlite://" + filepath.Join(dir, "queue.db") + "?lease=1s", StoreURL: filepath.Join(dir, "store")})
+	w.must(err)
+	w.Cleanup(func() { w.must(b.Close()) })
+	return b
+}
+
+func TestAMessageThatKillsItsProcessIsParkedAndItsNeighboursAreNot(t *testing.T) {
+	w := &world{T: t}
+	if dir := os.Getenv(crashDirVariable); dir != "" {
+		consumeUntilKilled(w, dir)
+		return
+	}
+	dir := t.TempDir()
+	b := openOnDisk(w, dir)
+	for n := range 1 + neighbours {
+		w.send(b, Scan{N: n})
+	}
+	crashes := 0
+	for ; crashes <= 6; crashes++ {
+		child := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
+		child.Env = append(os.Environ(), crashDirVariable+"="+dir)
+		out, err := child.CombinedOutput()
+		if exit, ok := errors.AsType[*exec.ExitError](err); err == nil {
+			break
+		} else if !ok || exit.ExitCode() != crashExitCode {
+			t.Fatalf("%v\n%s", err, out)
+		}
+	}
+	equal(w, "crashes", crashes, 4) // the first is seen only as a redelivery
+	var err error
+	w.store, err = blobstore.Open(ctx, filepath.Join(dir, "store"))
+	w.must(err)
+	defer w.store.Close()
+	w.onlyLetter(ledger.Review, "crashing")
+}
+
+// consumeUntilKilled dies of message 0 while the others are being handled too.
+func consumeUntilKilled(w *world, dir string) {
+	b := openOnDisk(w, dir)
+	ep := b.Endpoint("work", bus.EndpointConfig{MaxCrashes: 3})
+	bus.Handle(ep, func(_ context.Context, m *bus.Message[Scan]) error {
+		if m.Body.N == 0 {
+			time.Sleep(30 * time.Millisecond)
+			os.Exit(crashExitCode)
+		}
+		time.Sleep(100 * time.Millisecond)
+		return os.WriteFile(filepath.Join(dir, fmt.Sprint("done", m.Body.N)), nil, 0o600)
+	})
+	running, stop := context.WithTimeout(ctx, 2*time.Minute)
+	go func() {
+		defer stop()
+		for running.Err() == nil {
+			if done, _ := filepath.Glob(filepath.Join(dir, "done*")); len(done) == neighbours && ep.Stats().DeadLettered > 0 {
+				return
+			}
+			time.Sleep(20 * time.Millisecond)
+		}
+	}()
+	w.must(ep.Run(running))
+	equal(w, "why it stopped", running.Err(), context.Canceled)
+}
