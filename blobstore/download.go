@@ -10,22 +10,31 @@ import (
 
 // download reads one blob, and reopens it at the same offset after a cut.
 type download struct {
-	ctx    context.Context
-	store  *Store
-	key    string
-	body   io.ReadCloser // nil after a cut
-	offset int64
-	cuts   int   // in a row, with no byte gained
-	err    error // final
+	ctx     context.Context
+	store   *Store
+	key     string
+	body    io.ReadCloser // nil after a cut
+	offset  int64
+	version string // of the bytes so far, where the driver knows one
+	cuts    int    // in a row, with no byte gained
+	err     error  // final
 }
 
 func (d *download) open() error {
 	return d.store.call(d.ctx, "get", d.key, func() (bool, error) {
 		body, err := d.store.driver.Get(d.ctx, d.key, d.offset)
-		if err == nil {
-			d.body = body
+		if err != nil {
+			return true, err
 		}
-		return true, err
+		if versioned, ok := body.(interface{ Version() string }); ok {
+			if d.offset > 0 && versioned.Version() != d.version {
+				_ = body.Close()
+				return false, fmt.Errorf("%w: the blob was overwritten while it was being read", ErrUnavailable)
+			}
+			d.version = versioned.Version()
+		}
+		d.body = body
+		return true, nil
 	})
 }
 

@@ -39,6 +39,8 @@ type Driver interface {
 
 	// Get reads from offset to the end; at or past the end, it reads nothing.
 	// A transfer that is cut ends in an error, never in io.EOF.
+	// If the reader has a method Version() string, which differs once the blob
+	// is overwritten, a download does not resume across versions.
 	Get(ctx context.Context, key string, offset int64) (io.ReadCloser, error)
 
 	// List yields the blobs and folders directly inside dir, in any order. dir

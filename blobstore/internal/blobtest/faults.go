@@ -47,7 +47,7 @@ func Faults(t *testing.T, proxy *faultproxy.Proxy, store, impatient *blobstore.S
 func Overwritten(t *testing.T, store *blobstore.Store, size int) {
 	ctx, old := t.Context(), Content(size)
 	Must(t, store.PutBytes(ctx, "key", old))
-	body, err := store.Driver().Get(ctx, "key", 0)
+	body, err := store.Get(ctx, "key")
 	Must(t, err)
 	defer body.Close()
 	// Past the first range, because MinIO holds a put back while it serves one.
