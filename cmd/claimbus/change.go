@@ -17,7 +17,7 @@ import (
 // change is the flags of a command that changes letters.
 type change struct {
 	selection
-	All  bool    `group:"Selection" help:"Every letter that is not in review. Required if nothing else is selected."`
+	All  bool    `group:"Selection:" help:"Every letter that is not in review. Required if nothing else is selected."`
 	Rate float64 `placeholder:"N" help:"At most N letters a second."`
 }
 

@@ -48,7 +48,7 @@ func withProgress(r io.Reader, name string, size int64) (counted io.Reader, done
 	bar := progressbar.NewOptions64(size,
 		progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetDescription(shorten(cli.Escape(name), nameWidth)),
 		progressbar.OptionShowBytes(true), progressbar.OptionUseIECUnits(true), progressbar.OptionShowCount(),
-		progressbar.OptionShowTotalBytes(false), progressbar.OptionFullWidth(), progressbar.OptionSetSpinnerChangeInterval(0),
+		progressbar.OptionShowTotalBytes(false), progressbar.OptionFullWidth(),
 		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
 	return io.TeeReader(r, barWriter{bar}), func() { _ = bar.Finish() }
 }

@@ -16,15 +16,15 @@ import (
 // selection is the flags that pick dead letters.
 type selection struct {
 	Letters   []string     `arg:"" optional:"" name:"letter" help:"Message IDs, or letters' keys. These are found in the archive too."`
-	Endpoint  nonEmpty     `group:"Selection" placeholder:"QUEUE" help:"Letters of this endpoint."`
-	Type      nonEmpty     `group:"Selection" placeholder:"TYPE" help:"Letters of this message type."`
-	Error     nonEmpty     `group:"Selection" placeholder:"REGEXP" help:"Letters whose last error matches."`
-	Reason    nonEmpty     `group:"Selection" placeholder:"REASON" help:"Letters with this reason, such as permanent or attempts-exhausted."`
-	State     nonEmpty     `group:"Selection" placeholder:"STATE" help:"dead or review. Letters in review are changed only if this or an ID asks for them."`
-	OlderThan cli.Duration `group:"Selection" placeholder:"D" help:"Letters that died longer ago."`
-	NewerThan cli.Duration `group:"Selection" placeholder:"D" help:"Letters that died since then."`
-	Archived  bool         `group:"Selection" help:"Select from the archive."`
-	Limit     *int         `group:"Selection" placeholder:"N" help:"At most N letters."`
+	Endpoint  nonEmpty     `group:"Selection:" placeholder:"QUEUE" help:"Letters of this endpoint."`
+	Type      nonEmpty     `group:"Selection:" placeholder:"TYPE" help:"Letters of this message type."`
+	Error     nonEmpty     `group:"Selection:" placeholder:"REGEXP" help:"Letters whose last error matches."`
+	Reason    nonEmpty     `group:"Selection:" placeholder:"REASON" help:"Letters with this reason, such as permanent or attempts-exhausted."`
+	State     nonEmpty     `group:"Selection:" placeholder:"STATE" help:"dead or review. Letters in review are changed only if this or an ID asks for them."`
+	OlderThan cli.Duration `group:"Selection:" placeholder:"D" help:"Letters that died longer ago."`
+	NewerThan cli.Duration `group:"Selection:" placeholder:"D" help:"Letters that died since then."`
+	Archived  bool         `group:"Selection:" help:"Select from the archive."`
+	Limit     *int         `group:"Selection:" placeholder:"N" help:"At most N letters."`
 	cli.Existing
 }
 
