@@ -42,9 +42,9 @@ func markKey(to databus.Destination, holder Holder) string {
 	return markRoot + "/" + string(to) + "/" + string(holder)
 }
 
-// SetMark writes a mark.
+// SetMark writes a mark, unless a newer version wrote it.
 func (l *Ledger) SetMark(ctx context.Context, m Mark) error {
-	return l.write(ctx, markKey(m.Destination, m.Holder), nil, markRecord{CaughtUp: m.CaughtUp.UTC()})
+	return l.replace(ctx, markKey(m.Destination, m.Holder), markRecord{CaughtUp: m.CaughtUp.UTC()})
 }
 
 // SawEmpty records that the holder's queue had no ready message at a time. The
@@ -79,7 +79,7 @@ func (l *Ledger) EnsureMark(ctx context.Context, to databus.Destination, holder 
 	}
 	existing, err := l.store.Get(ctx, key)
 	if errors.Is(err, blobstore.ErrNotFound) {
-		err = l.SetMark(ctx, Mark{Destination: to, Holder: holder})
+		err = l.write(ctx, key, nil, markRecord{})
 	} else if err == nil {
 		_ = existing.Close()
 	}
