@@ -28,6 +28,7 @@ func runSuite(t *testing.T, brokerURL string) {
 }
 
 func TestBroker(t *testing.T) {
+	t.Parallel()
 	brokerURL := testsvc.RabbitMQURL(t)
 	runSuite(t, brokerURL)
 	together(t, brokerURL, driverTests())

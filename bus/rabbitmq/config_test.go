@@ -53,7 +53,7 @@ func TestBadURL(t *testing.T) {
 func TestDelaysRoundDown(t *testing.T) {
 	for delay, want := range map[time.Duration]time.Duration{
 		time.Millisecond:     time.Second,
-		30*time.Second - 1:   24 * time.Second,
+		30*time.Second - 1:   15 * time.Second,
 		30 * time.Second:     30 * time.Second,
 		365 * 24 * time.Hour: 24 * time.Hour,
 	} {

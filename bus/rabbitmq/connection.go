@@ -105,6 +105,10 @@ func (c *connection) withChannel(ctx context.Context, use func(*amqp.Channel) er
 	}, nil)
 }
 
+func (c *connection) roundTrip(ctx context.Context) error {
+	return c.withChannel(ctx, func(*amqp.Channel) error { return nil })
+}
+
 // await runs client calls, which take no context, and explains their error. If
 // ctx ends first they go on, at most until the connection ends, and are undone
 // if they succeed.

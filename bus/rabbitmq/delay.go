@@ -14,11 +14,10 @@ import (
 
 // delaySteps are the delays that have a queue. Only the head of a queue
 // expires, so each queue holds one delay, and other delays take several hops.
-// The steps lie at and just below the default retries, to allow for jitter.
+// The default retries are steps, so only their jitter takes further hops.
 var delaySteps = []time.Duration{
-	time.Second, 2 * time.Second, 4 * time.Second, 8 * time.Second, 15 * time.Second,
-	24 * time.Second, 30 * time.Second, 48 * time.Second, time.Minute, 144 * time.Second,
-	3 * time.Minute, 10 * time.Minute, time.Hour, 6 * time.Hour, 24 * time.Hour,
+	time.Second, 2 * time.Second, 4 * time.Second, 8 * time.Second, 15 * time.Second, 30 * time.Second,
+	time.Minute, 3 * time.Minute, 10 * time.Minute, time.Hour, 6 * time.Hour, 24 * time.Hour,
 }
 
 // delayStep rounds a delay down to a step, or up to the first.

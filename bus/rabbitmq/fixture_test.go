@@ -28,7 +28,7 @@ type fixture struct {
 }
 
 func newFixture(t *testing.T, brokerURL string) *fixture {
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
 	t.Cleanup(cancel)
 	return &fixture{T: t, ctx: ctx, url: brokerURL}
 }

@@ -1,13 +1,19 @@
 package rabbitmq_test
 
 import (
+	"bytes"
+	"context"
+	"crypto/rand"
 	"errors"
 	"maps"
 	"net/url"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/testsvc"
 )
@@ -16,6 +22,7 @@ const lowLimit = 100_000
 
 // TestOldestBroker has the smallest frames, which RabbitMQ 4 no longer allows.
 func TestOldestBroker(t *testing.T) {
+	t.Parallel()
 	broker := testsvc.StartOldestRabbitMQ(t, "frame_max = 4096")
 	tests := driverTests()
 	tests["SmallFrames"] = testSmallFrames
@@ -24,6 +31,7 @@ func TestOldestBroker(t *testing.T) {
 }
 
 func TestRestrictedBroker(t *testing.T) {
+	t.Parallel()
 	secure := testsvc.NewRabbitMQTLS(t)
 	broker := testsvc.StartRabbitMQ(t, append(secure.Config,
 		"frame_max = 8192", "max_message_size = 100000", "consumer_timeout = 1000")...)
@@ -31,6 +39,7 @@ func TestRestrictedBroker(t *testing.T) {
 	together(t, broker.URL, map[string]func(*fixture){
 		"SmallFrames": testSmallFrames,
 		"LowLimit":    testLowLimit,
+		"Refit":       testRefit,
 		"LongHandler": testLongHandler,
 		"TLS":         func(f *fixture) { testTLS(f, secure) },
 		"Permissions": func(f *fixture) { testPermissions(f, broker) },
@@ -148,4 +157,35 @@ func testPermissions(f *fixture, broker *testsvc.RabbitMQ) {
 		f.wantError(err, transport.ErrDenied)
 	}
 	f.must(f.settle(r, transport.Ack, f.receive(r, 3)...))
+}
+
+// testRefit sends through the bus, which must learn a limit lower than its own.
+func testRefit(f *fixture) {
+	const count = 60
+	s, queue := f.service(), uniqueName()
+	data := make([]byte, 3*lowLimit)
+	_, _ = rand.Read(data)
+	size := func(n int64) int { return []int{100, lowLimit / 2, len(data)}[n%3] }
+
+	var senders sync.WaitGroup
+	for n := range int64(count) {
+		senders.Go(func() {
+			header := bus.WithHeader("note", strings.Repeat("h", int(n)*200))
+			if _, err := s.bus.Send(f.ctx, queue, order{Number: n, Data: data[:size(n)]}, header); err != nil {
+				f.Error(err)
+			}
+		})
+	}
+	senders.Wait()
+	f.awaitReady(f.open(), transport.Address{Name: queue}, count) // so none was repeated
+
+	var handled atomic.Int64
+	s.run(queue, bus.EndpointConfig{}, func(_ context.Context, m *bus.Message[order]) error {
+		if n := m.Body.Number; !bytes.Equal(m.Body.Data, data[:size(n)]) || len(m.Headers["note"]) != int(n)*200 {
+			f.Errorf("message %d was changed", n)
+		}
+		handled.Add(1)
+		return nil
+	})
+	f.eventually("all are handled", func() bool { return handled.Load() == count })
 }

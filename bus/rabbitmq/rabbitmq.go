@@ -12,8 +12,6 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
 	"github.com/claimbus/claimbus/bus/internal/redial"
 	"github.com/claimbus/claimbus/bus/transport"
 )
@@ -38,6 +36,8 @@ type Transport struct {
 	// The broker stops reading from a connection that publishes during an
 	// alarm, so consuming and declaring have a connection of their own.
 	sending, receiving *redial.Holder[*connection]
+
+	newQueues sync.Map // name to *newQueue
 }
 
 var _ interface {
@@ -118,7 +118,7 @@ func (t *Transport) Ping(ctx context.Context) error {
 	if err := c.alarmed(); err != nil {
 		return err
 	}
-	return c.withChannel(ctx, func(*amqp.Channel) error { return nil })
+	return c.roundTrip(ctx)
 }
 
 // Close implements [transport.Transport].

@@ -16,9 +16,30 @@ func (t *Transport) Send(ctx context.Context, to transport.Address, msgs []trans
 		return
 	}
 	t.publish(ctx, to, msgs, errs)
+	t.republishUnrouted(ctx, to, msgs, errs)
 
-	// A delay queue or an exchange is created when a message finds it missing,
-	// so there is no list of them to go stale.
+	saved := map[string]error{}
+	for i, err := range errs {
+		switch {
+		case to.Topic && errors.Is(err, transport.ErrNoRoute):
+			errs[i] = nil // no exchange, so no subscriber
+		case !to.Topic && err == nil:
+			_, queue := destination(to, msgs[i].Delay)
+			err, known := saved[queue]
+			if !known {
+				err = t.awaitSaved(ctx, queue)
+				saved[queue] = err
+			}
+			if err != nil {
+				errs[i] = unconfirmed(err)
+			}
+		}
+	}
+}
+
+// republishUnrouted creates a delay queue or an exchange when a message finds
+// it missing, so there is no list of them to go stale.
+func (t *Transport) republishUnrouted(ctx context.Context, to transport.Address, msgs []transport.Outgoing, errs []error) {
 	var again []transport.Outgoing
 	var places []int
 	created := map[time.Duration]error{}
@@ -42,26 +63,19 @@ func (t *Transport) Send(ctx context.Context, to transport.Address, msgs []trans
 		errs[i] = results[n]
 	}
 
-	if to.Topic {
-		for i, err := range errs {
-			if errors.Is(err, transport.ErrNoRoute) {
-				errs[i] = nil // no exchange, so no subscriber
-			}
-		}
-	}
 }
 
 // createRoute creates a topic's exchange, which spares later sends a closed
 // channel each, or a queue's delay queue.
 func (t *Transport) createRoute(ctx context.Context, to transport.Address, step time.Duration) error {
 	if to.Topic {
-		return t.ensure(ctx, exchange(to.Name))
+		return t.ensureExchange(ctx, exchange(to.Name))
 	}
 	if err := t.control(ctx, mainQueue(to.Name).find); err != nil {
 		return err
 	}
 	delay := delayQueue(to.Name, step)
-	err := t.ensure(ctx, delay)
+	err := t.ensureQueue(ctx, delay)
 	if errors.Is(err, transport.ErrNoRoute) {
 		return fmt.Errorf("%w: the delay queue %q is missing, and declaring is turned off", errors.ErrUnsupported, delay.name)
 	}

@@ -20,12 +20,6 @@ const (
 	consumerTimeout int64 = math.MaxInt32
 )
 
-// resource is a queue or an exchange.
-type resource interface {
-	find(*amqp.Channel) error
-	create(*amqp.Channel) error
-}
-
 type quorumQueue struct {
 	name string
 	args amqp.Table
@@ -82,14 +76,22 @@ func (t *Transport) control(ctx context.Context, use func(*amqp.Channel) error) 
 	return c.withChannel(ctx, use)
 }
 
-// ensure creates r if it is missing and ctx allows. It looks first, because the
-// broker refuses to declare what exists with other settings.
-func (t *Transport) ensure(ctx context.Context, r resource) error {
-	err := t.control(ctx, r.find)
+// ensure looks before it creates, because the broker refuses to declare what
+// exists with other settings.
+func (c *connection) ensure(ctx context.Context, find, create func(*amqp.Channel) error) error {
+	err := c.withChannel(ctx, find)
 	if errors.Is(err, transport.ErrNoRoute) && transport.MayDeclare(ctx) {
-		return t.control(ctx, r.create)
+		return c.withChannel(ctx, create)
 	}
 	return err
+}
+
+func (t *Transport) ensureExchange(ctx context.Context, e exchange) error {
+	c, err := t.receiving.Get(ctx)
+	if err != nil {
+		return err
+	}
+	return c.ensure(ctx, e.find, e.create)
 }
 
 // Declare implements [transport.Transport]. Delay queues are created when they
@@ -98,11 +100,14 @@ func (t *Transport) Declare(ctx context.Context, queue string, topics []string) 
 	if err := errors.Join(checkNames(queue), checkNames(topics...)); err != nil {
 		return err
 	}
-	if err := t.ensure(ctx, mainQueue(queue)); err != nil || !transport.MayDeclare(ctx) {
+	if err := t.ensureQueue(ctx, mainQueue(queue)); err != nil || !transport.MayDeclare(ctx) {
+		return err
+	}
+	if err := t.awaitSaved(ctx, queue); err != nil {
 		return err
 	}
 	for _, topic := range topics {
-		if err := t.ensure(ctx, exchange(topic)); err != nil {
+		if err := t.ensureExchange(ctx, exchange(topic)); err != nil {
 			return err
 		}
 		err := t.control(ctx, func(ch *amqp.Channel) error { return ch.QueueBind(queue, topic, topic, false, nil) })
