@@ -1,0 +1,82 @@
+package bench
+
+import (
+	"encoding/binary"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	"github.com/aws/aws-sdk-go-v2/feature/s3/transfermanager"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+// bareClients is amqp091 and the AWS SDK with nothing on top: no JSON for a
+// small message, no checksums, no signed payloads and no deletes.
+var bareClients = contender{"bare clients", func(a *arena) client {
+	claims := a.withSDK(a.s3Client(s3.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware), func(o *s3.Options) {
+		o.RequestChecksumCalculation, o.ResponseChecksumValidation = aws.RequestChecksumCalculationWhenRequired, aws.ResponseChecksumValidationWhenRequired
+		o.ContinueHeaderThresholdBytes = -1
+	}), func(o *transfermanager.Options) {
+		o.Concurrency, o.GetObjectBufferSize, o.DisableChecksumValidation = 16, 256<<20, true
+		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+	})
+	claims.delete = func(string) {}
+
+	sending, receiving := must(amqp.Dial(a.amqpURL)), must(amqp.Dial(a.amqpURL))
+	out, in := must(sending.Channel()), must(receiving.Channel())
+	check(out.Confirm(false))
+	check(in.Qos(prefetch, 0, false))
+	go consumeBare(a, claims, must(in.Consume(a.queue, "", false, false, false, false, nil)))
+
+	publish := func(d *Document) *amqp.DeferredConfirmation {
+		m := amqp.Publishing{DeliveryMode: amqp.Persistent}
+		if 0 < len(d.Text) && len(d.Text) < messageLimit {
+			m.Body = binary.BigEndian.AppendUint64(make([]byte, 0, 16+len(d.Text)), uint64(d.Sequence))
+			m.Body = append(binary.BigEndian.AppendUint64(m.Body, d.Sum), d.Text...)
+		} else {
+			m.Type, m.Body = "pointer", claims.encode(d)
+		}
+		return must(out.PublishWithDeferredConfirm("", a.queue, true, false, m))
+	}
+	confirmed := func(c *amqp.DeferredConfirmation) {
+		if !c.Wait() {
+			panic("the broker refused a message")
+		}
+	}
+	return client{
+		send: func(d *Document) { confirmed(publish(d)) },
+		sendAll: func(count int, next func(int) *Document) {
+			pending := make([]*amqp.DeferredConfirmation, count)
+			for n := range pending {
+				pending[n] = publish(next(n))
+			}
+			for _, c := range pending {
+				confirmed(c)
+			}
+		},
+		close: func() {
+			check(sending.Close())
+			check(receiving.Close())
+		},
+	}
+}}
+
+func consumeBare(a *arena, claims byHand, deliveries <-chan amqp.Delivery) {
+	slots := make(chan struct{}, handlers)
+	for d := range deliveries {
+		if d.Type == "pointer" {
+			slots <- struct{}{}
+			go func() {
+				claims.handle(d.Body)
+				_ = d.Ack(false) // the last may come after the connection closes
+				<-slots
+			}()
+			continue
+		}
+		document := &Document{Sequence: int(binary.BigEndian.Uint64(d.Body)), Sum: binary.BigEndian.Uint64(d.Body[8:]), Data: d.Body[16:]}
+		if d.DeliveryTag%100 == 0 {
+			check(d.Ack(true))
+		}
+		a.handled(document, payloadSum(document))
+	}
+}
