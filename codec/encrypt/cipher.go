@@ -124,7 +124,7 @@ func (k *Keyset) Decrypt(r io.Reader, associated []byte) (io.Reader, error) {
 	}
 	// Tink's header too, as Tink would hide the kind of a failure to read it.
 	headers := make([]byte, headerSize+tinkHeaderSize)
-	if _, err := io.ReadFull(r, headers); err == io.EOF || err == io.ErrUnexpectedEOF { //nolint:errorlint // a wrapped one is r's own failure
+	if _, err := io.ReadFull(r, headers); err == io.EOF || err == io.ErrUnexpectedEOF { // a wrapped one is r's own failure
 		return nil, errors.New("the ciphertext is cut short")
 	} else if err != nil {
 		return nil, err

@@ -73,7 +73,7 @@ func assertNoSecret(t *testing.T, keys *encrypt.Keyset, shown string) {
 	t.Helper()
 	for _, word := range strings.Fields(string(keys.Export())) {
 		if secret, _ := base64.StdEncoding.DecodeString(word); len(secret) == 32 {
-			for _, form := range []string{word[8:24], string(secret[:12]), hex.EncodeToString(secret[:12]), strings.Trim(fmt.Sprint(secret[:12]), "[]")} {
+			for _, form := range []string{word[8:24], string(secret[:12]), hex.EncodeToString(secret[:12]), strings.Trim(fmt.Sprintf("%d", secret[:12]), "[]")} {
 				if strings.Contains(shown, form) {
 					t.Errorf("a secret shows in %q", shown)
 				}

@@ -95,7 +95,12 @@ func leaks(t *testing.T, cipher codec.Cipher) (found []string) {
 	}
 	for listed, err := range b.Ledger().DeadLetters(t.Context()) {
 		must(t, err)
-		letter, e, err := b.Ledger().OpenLetter(t.Context(), listed.Parsed)
+		key := listed.Parsed
+		if key.Folder.IsZero() { // some are read from the archive, under another key
+			key, err = b.Ledger().ArchiveLetter(t.Context(), key, time.Now().Add(time.Hour))
+			must(t, err)
+		}
+		letter, e, err := b.Ledger().OpenLetter(t.Context(), key)
 		must(t, err)
 		var scan Scan
 		if err := b.DataBus().Restore(t.Context(), e, &scan); err != nil || scan.Notes != scans[letter.ID].Notes || letter.Error != "refusing "+marker {
