@@ -53,7 +53,7 @@ func setBody(e *databus.Envelope, body []byte) {
 
 func flipped(data []byte) []byte {
 	data = bytes.Clone(data)
-	data[len(data)-20] ^= 1
+	data[len(data)-1] ^= 1
 	return data
 }
 
@@ -117,7 +117,7 @@ func TestChangedBodiesAndBlobsAreCorrupt(t *testing.T) {
 					h.Settle()
 					result := bustest.Result{Attempts: h.Attempts(), DeadLetters: h.DeadLetters()}
 					want := "corrupt"
-					if form == "whole body" && (name == "swapped body" || name == "altered body") { // its claim now names a blob that is not there
+					if form == "whole body" && name == "swapped body" { // its claim now names a blob that is not there
 						want = "blob-not-found"
 					}
 					if result.Handled() != (name == "nothing") || name != "nothing" && result.DeadLetters[0].Reason != want {
