@@ -191,6 +191,9 @@ func (u uploader) putStream(ctx context.Context, c *Claim, r io.Reader, prompt b
 	err := u.store.Put(ctx, u.key(c), pr, -1)
 	select {
 	case err = <-failed:
+		if ctx.Err() != nil { // which closed the pipe, so the source is not to blame
+			err = ctx.Err()
+		}
 	default:
 	}
 	_ = pr.Close()
