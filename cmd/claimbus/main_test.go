@@ -139,7 +139,7 @@ func TestErrorsHaveNoSecrets(t *testing.T) {
 	s.Run(2, "status", url).Omits("hunter2")
 	s.Run(2, "status", "--stor="+url).Omits("hunter2")
 	s.Run(1, "send", "q", url).Omits("hunter2")
-	s.Run(1, "send", "q", "a", "--transport", url, "--wait", "300ms").Says("--wait", "refused").Omits("hunter2")
+	s.Run(1, "send", "q", "a", "--transport", url, "--wait", "300ms").Says("gave up after --wait").Omits("hunter2")
 	s.Run(1, "send", "q", "a", "--keyset", "hunter2").Says("--keyset").Omits("hunter2")
 	s.Run(1, "status", "--store", "AccountName=a;AccountKey=hunter2").Omits("hunter2")
 	s.Run(1, "status", "--store", "ftp:/user:hunter2@127.0.0.1:1").Omits("hunter2")
