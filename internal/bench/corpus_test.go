@@ -33,8 +33,8 @@ var texts = sync.OnceValue(func() []string {
 	root := strings.TrimSpace(string(must(exec.Command("go", "env", "GOROOT").Output())))
 	var source, logs, documents bytes.Buffer
 	for _, dir := range []string{"net", "go", "runtime"} {
-		check(filepath.WalkDir(filepath.Join(root, "src", dir), func(path string, _ fs.DirEntry, err error) error {
-			if err == nil && strings.HasSuffix(path, ".go") && source.Len() < corpusSize {
+		check(filepath.WalkDir(filepath.Join(root, "src", dir), func(path string, entry fs.DirEntry, err error) error {
+			if err == nil && !entry.IsDir() && strings.HasSuffix(path, ".go") && source.Len() < corpusSize {
 				source.Write(must(os.ReadFile(path)))
 			}
 			return err
