@@ -63,7 +63,7 @@ func (f *fixture) longestPlain(b *bus.Bus, to transport.Address) int {
 	fits, tooLong := 0, f.limit(to)
 	for tooLong-fits > 1 {
 		size, stage := (fits+tooLong)/2, new(lastEnvelope)
-		_, err := b.Send(f.ctx, to.Name, letter{Text: textOf(size)}, bus.Via(stage))
+		_, err := b.Send(b.Via(f.ctx, stage), to.Name, letter{Text: textOf(size)})
 		f.must("fit", err)
 		if bytes.HasPrefix(stage.Body, []byte("{")) {
 			fits = size
@@ -76,8 +76,10 @@ func (f *fixture) longestPlain(b *bus.Bus, to transport.Address) int {
 
 type lastEnvelope struct{ databus.Envelope }
 
-func (l *lastEnvelope) Put(_ context.Context, _ transport.Address, e *databus.Envelope) error {
-	l.Envelope = *e
+func (*lastEnvelope) Check() error { return nil }
+
+func (l *lastEnvelope) Put(_ context.Context, m bus.Staged) error {
+	l.Envelope = m.Envelope
 	return nil
 }
 
