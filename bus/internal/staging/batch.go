@@ -1,0 +1,143 @@
+package staging
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/claimbus/claimbus/bus"
+	"github.com/claimbus/claimbus/bus/internal/wire"
+	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/internal/pause"
+)
+
+// A row that was refused waits as long again as it has so far, within these limits.
+const (
+	shortestDelay = time.Second
+	longestDelay  = 5 * time.Minute
+)
+
+// batch is leased rows on their way to the broker.
+type batch struct {
+	*Table
+	source source
+	rows   []*transport.Delivery
+	probe  bool
+}
+
+// run forwards and settles the rows. It returns an error if the destination
+// took none of them, or the table could not be written.
+func (b *batch) run(ctx context.Context) error {
+	sending, stopSending := outlast(ctx)
+	defer stopSending()
+	errs := b.forwardLeased(sending)
+
+	settling, stopSettling := outlast(sending)
+	defer stopSettling()
+	settling, cancel := context.WithTimeout(settling, b.config.Lease)
+	defer cancel()
+	return b.settle(settling, errs)
+}
+
+// forwardLeased keeps the rows' leases while it forwards them.
+func (b *batch) forwardLeased(ctx context.Context) []error {
+	var renewing sync.WaitGroup
+	defer renewing.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	renewing.Go(func() {
+		// A lease that is lost costs a duplicate, and no more.
+		for pause.For(ctx, b.config.Lease/3) == nil {
+			b.source.Settle(ctx, transport.Extend, b.rows, make([]error, len(b.rows)))
+		}
+	})
+	return b.forward(ctx)
+}
+
+// forward gives up once no row has moved for the length of two leases.
+func (b *batch) forward(ctx context.Context) []error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	patience := 2 * b.config.Lease
+	stalled := time.AfterFunc(patience, cancel)
+	defer stalled.Stop()
+
+	errs, pending := make([]error, len(b.rows)), make([]*bus.Pending, len(b.rows))
+	for i, d := range b.rows {
+		to, err := addressOf(&d.Envelope)
+		if errs[i] = cmp.Or(ctx.Err(), d.Malformed, err); errs[i] == nil {
+			delete(d.Headers, toHeader)
+			pending[i] = b.bus.Forward(ctx, to, (*databus.Envelope)(&d.Envelope))
+			stalled.Reset(patience)
+		}
+	}
+	for i, p := range pending {
+		if p != nil {
+			_, errs[i] = p.Wait(ctx)
+			stalled.Reset(patience)
+		}
+	}
+	return errs
+}
+
+// outage reports whether err speaks of the destination, and not of one row.
+func outage(err error) bool {
+	return slices.ContainsFunc([]error{
+		bus.ErrUnavailable, bus.ErrOutcomeUnknown, bus.ErrDenied, bus.ErrNoRoute, bus.ErrPaused, bus.ErrClosed,
+		context.Canceled, context.DeadlineExceeded,
+	}, func(kind error) bool { return errors.Is(err, kind) })
+}
+
+func (b *batch) settle(ctx context.Context, errs []error) error {
+	var sent, waiting, refused []*transport.Delivery
+	var obstacle, refusal error
+	for i, d := range b.rows {
+		switch err := errs[i]; {
+		case err == nil:
+			sent = append(sent, d)
+		case outage(err):
+			waiting, obstacle = append(waiting, d), cmp.Or(obstacle, err)
+		default:
+			refused, refusal = append(refused, d), cmp.Or(refusal, err)
+		}
+	}
+	err := b.remove(ctx, sent)
+	if len(refused) > 0 {
+		b.bus.Logger().Error("claimbus: messages cannot be sent, and stay in the outbox",
+			"messages", len(refused), "id", refused[0].ID, "error", refusal)
+		age := time.Since(wire.Read(refused[len(refused)-1].Headers).Sent)
+		err = errors.Join(err, b.source.Postpone(ctx, refused, min(max(age, shortestDelay), longestDelay)))
+	}
+	// In an outage, rows keep their place: closing the source hands them back. But
+	// one that fails alone, or where others pass, may itself be the cause.
+	deliberate := errors.Is(obstacle, bus.ErrPaused) || errors.Is(obstacle, bus.ErrClosed)
+	if len(waiting) > 0 && (len(sent) > 0 || b.probe && !deliberate) {
+		err = errors.Join(err, b.source.Postpone(ctx, waiting, shortestDelay))
+	}
+	if len(sent) == 0 {
+		return errors.Join(obstacle, err)
+	}
+	return err
+}
+
+// remove deletes rows that the broker has. It keeps trying, because each row
+// that stays is sent again.
+func (b *batch) remove(ctx context.Context, sent []*transport.Delivery) error {
+	for pauses := pause.Backoff(firstPause, longestPause); len(sent) > 0; {
+		errs := make([]error, len(sent))
+		b.source.Settle(ctx, transport.Ack, sent, errs)
+		err := errs[0] // one statement fails for all
+		if err == nil || errors.Is(err, transport.ErrLeaseLost) {
+			break
+		}
+		if pause.For(ctx, pauses.NextBackOff()) != nil {
+			return fmt.Errorf("removing rows that were sent: %w", err)
+		}
+	}
+	return nil
+}
