@@ -230,7 +230,7 @@ func (e *examination) checkMarks(ctx context.Context, b *bus.Bus) (queues []stri
 				detail = fmt.Sprintf("%s has not caught up with %s yet, and keeps all its blobs", m.Holder, m.Destination)
 			}
 			e.report(check{"marks", warned, detail, fmt.Sprintf(
-				"Run its endpoint, which moves the mark once it has found its queue empty twice, 30 minutes apart. "+
+				"Run its endpoint, which moves the mark once it has found its queue empty four times, 30 minutes apart. "+
 					"If it is retired: claimbus marks forget %s %s", m.Destination, m.Holder)})
 		}
 		if stale == 0 {

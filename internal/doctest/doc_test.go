@@ -68,7 +68,7 @@ func TestGoBlocksCompile(t *testing.T) {
 
 func TestLinksLeadSomewhere(t *testing.T) {
 	for path, text := range files(t, ".md") {
-		for _, link := range regexp.MustCompile(`\]\(([^):#]+)[)#]`).FindAllStringSubmatch(text, -1) {
+		for _, link := range regexp.MustCompile(`\]\(([^):# ]+)[)#]`).FindAllStringSubmatch(text, -1) {
 			if _, err := os.Stat(filepath.Join(root, filepath.Dir(path), link[1])); err != nil {
 				t.Errorf("%s links to %s, which is missing", path, link[1])
 			}
