@@ -261,15 +261,15 @@ func TestMarksMoveOnlyWhileTheQueueEmpties(t *testing.T) {
 		equal(w, "held with a backlog", caughtUp().IsZero(), true)
 		equal(w, "holds while handling", len(w.keys("holds")), 2)
 		w.after(10 * time.Hour)
-		if lag := time.Since(caughtUp()); lag < 30*time.Minute || lag > 70*time.Minute {
+		if lag := time.Since(caughtUp()); lag < 90*time.Minute || lag > 140*time.Minute {
 			w.Fatalf("the mark lags by %v", lag)
 		}
 
 		c.stop()
-		for range 3 { // consumers that run for a moment, as from cron
+		for range 5 { // consumers that run for a moment, as from cron
 			w.after(24 * time.Hour)
 			serve[Scan](w, b, bus.EndpointConfig{}, nil).stop()
 		}
-		equal(w, "lag", time.Since(caughtUp()), 24*time.Hour)
+		equal(w, "lag", time.Since(caughtUp()), 72*time.Hour)
 	})
 }

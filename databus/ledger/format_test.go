@@ -98,10 +98,11 @@ func samples(t *testing.T, cipher codec.Cipher) map[string][]byte {
 		l.SetCounter(ctx, sampleKey.Identity, sampleCounter),
 		l.Hold(ctx, sampleFolder, sampleTime.Add(time.Hour)),
 		l.EnsureMark(ctx, to, Outbox("shop")),
-		l.SawEmpty(ctx, to, "queue.billing", sampleTime),
-		l.SawEmpty(ctx, to, "queue.billing", sampleTime.Add(ConfirmAfter)),
 		l.SetLastSweep(ctx, sampleSweep),
 	)
+	for probe := range 1 + Confirmations {
+		must(t, l.SawEmpty(ctx, to, "queue.billing", sampleTime.Add(time.Duration(probe)*ConfirmAfter)))
+	}
 	return contents(t, l.store)
 }
 

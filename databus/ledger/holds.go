@@ -3,6 +3,7 @@ package ledger
 import (
 	"context"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/claimbus/claimbus/databus"
@@ -80,6 +81,19 @@ func (l *Ledger) Keep(folder databus.Folder) (release func()) {
 			delete(l.kept, folder)
 		}
 	}
+}
+
+// holdKept returns nil once every folder that is kept has its hold for this hour.
+func (l *Ledger) holdKept(ctx context.Context) error {
+	l.mu.Lock()
+	folders := slices.Collect(maps.Keys(l.kept))
+	l.mu.Unlock()
+	for _, folder := range folders {
+		if err := l.Hold(ctx, folder, time.Now()); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (l *Ledger) keep(ctx context.Context, folder databus.Folder) {

@@ -2,6 +2,8 @@ package ledger
 
 import (
 	"context"
+	"errors"
+	"io"
 	"iter"
 	"strings"
 	"testing"
@@ -24,15 +26,21 @@ func collect[T any](t *testing.T, listing iter.Seq2[Listed[T], error]) (all []T)
 	return all
 }
 
-func TestMarkMovesOnTheSecondProbe(t *testing.T) {
+func TestMarkMovesAfterThreeMoreProbes(t *testing.T) {
 	ctx, l, to := t.Context(), New(memstore.New(), nil), databus.Queue("q")
+	minute := func(n int) time.Time { return sampleTime.Add(time.Duration(n) * time.Minute) }
+	var zero time.Time
 	for _, step := range []struct{ probe, want time.Time }{
-		{sampleTime, time.Time{}},
-		{sampleTime.Add(ConfirmAfter - time.Second), time.Time{}},
-		{sampleTime.Add(ConfirmAfter), sampleTime},
-		{sampleTime.AddDate(9, 0, 0), sampleTime.Add(ConfirmAfter)}, // a wrong clock
-		{sampleTime.Add(time.Hour), sampleTime.Add(ConfirmAfter)},
-		{sampleTime.Add(2 * time.Hour), sampleTime.Add(time.Hour)},
+		{minute(0), zero},
+		{minute(600), zero},
+		{minute(605), zero}, // the same lease may hide a message from these
+		{minute(629), zero},
+		{minute(630), zero},
+		{minute(9_000_000), minute(0)}, // a wrong clock
+		{minute(660), minute(0)},
+		{minute(690), minute(600)},
+		{minute(720), minute(630)},
+		{minute(750), minute(660)},
 	} {
 		must(t, l.SawEmpty(ctx, to, Holder(to), step.probe), l.EnsureMark(ctx, to, Holder(to)))
 		marks, err := l.Marks(ctx, to)
@@ -41,6 +49,26 @@ func TestMarkMovesOnTheSecondProbe(t *testing.T) {
 	}
 	must(t, l.ForgetMark(ctx, to, Holder(to)))
 	equal(t, "the store", len(contents(t, l.store)), 0)
+}
+
+type noHolds struct{ blobstore.Driver }
+
+func (d noHolds) Put(ctx context.Context, key string, r io.Reader, size int64) error {
+	if strings.HasPrefix(key, holdRoot) {
+		return blobstore.ErrDenied
+	}
+	return d.Driver.Put(ctx, key, r, size)
+}
+
+func TestNoProbeCountsWhileAMessageInHandHasNoHold(t *testing.T) {
+	l, to := New(blobstore.New(noHolds{memstore.New().Driver()}), nil), databus.Queue("q")
+	release := l.Keep(databus.NewFolder(to, time.Now().AddDate(0, -1, 0), time.Hour))
+	if err := l.SawEmpty(t.Context(), to, Holder(to), time.Now()); !errors.Is(err, blobstore.ErrDenied) {
+		t.Errorf("SawEmpty = %v, want ErrDenied", err)
+	}
+	equal(t, "the store", len(contents(t, l.store)), 0)
+	release()
+	must(t, l.SawEmpty(t.Context(), to, Holder(to), time.Now()))
 }
 
 func TestKeepHoldsEveryHourUntilReleased(t *testing.T) {

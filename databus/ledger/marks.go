@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"path"
+	"slices"
 	"time"
 
 	"github.com/claimbus/claimbus/blobstore"
@@ -29,14 +30,20 @@ type Mark struct {
 
 type markRecord struct {
 	CaughtUp time.Time `json:"caughtUp"`
-	// EmptyAt is a probe that waits for a second one. Being stored, it lets
-	// short-lived consumers move the mark too.
-	EmptyAt time.Time `json:"emptyAt,omitzero"`
+	// EmptyAt are the probes that wait to be confirmed, oldest first. Being
+	// stored, they let short-lived consumers move the mark too.
+	EmptyAt []time.Time `json:"emptyAt,omitempty"`
 }
 
-// ConfirmAfter is how far apart two probes must be. A message that was in a
-// crashed consumer's hands at the first is back in the queue by the second.
-const ConfirmAfter = 30 * time.Minute
+// A probe cannot see a message that is leased to a consumer which crashed, or
+// never got the broker's answer, before it could write a hold. Later probes make
+// up for that: the message would have to be lost like this at each of them.
+const (
+	// ConfirmAfter is how far apart probes must be, for a lease to run out.
+	ConfirmAfter = 30 * time.Minute
+	// Confirmations is how many later probes must agree with one.
+	Confirmations = 3
+)
 
 func markKey(to databus.Destination, holder Holder) string {
 	return markRoot + "/" + string(to) + "/" + string(holder)
@@ -48,7 +55,7 @@ func (l *Ledger) SetMark(ctx context.Context, m Mark) error {
 }
 
 // SawEmpty records that the holder's queue had no ready message at a time. The
-// mark moves to that time once a probe at least [ConfirmAfter] later agrees.
+// mark moves to that time after [Confirmations] more probes.
 func (l *Ledger) SawEmpty(ctx context.Context, to databus.Destination, holder Holder, at time.Time) error {
 	key := markKey(to, holder)
 	var record markRecord
@@ -57,13 +64,18 @@ func (l *Ledger) SawEmpty(ctx context.Context, to databus.Destination, holder Ho
 	} else if err != nil {
 		return err
 	}
-	// A probe far in the future came from a wrong clock, and is replaced.
-	if waited := at.Sub(record.EmptyAt); waited.Abs() < ConfirmAfter {
+	// A probe far in the future came from a wrong clock, and is dropped.
+	probes := slices.DeleteFunc(record.EmptyAt, func(probe time.Time) bool { return probe.Sub(at) >= ConfirmAfter })
+	if len(probes) > 0 && at.Sub(probes[len(probes)-1]) < ConfirmAfter {
 		return nil
-	} else if waited > 0 && !record.EmptyAt.IsZero() {
-		record.CaughtUp = record.EmptyAt
 	}
-	record.EmptyAt = at.UTC()
+	// An empty queue says nothing of the messages in this process's own hands.
+	if err := l.holdKept(ctx); err != nil {
+		return err
+	}
+	if record.EmptyAt = append(probes, at.UTC()); len(record.EmptyAt) > Confirmations {
+		record.CaughtUp, record.EmptyAt = record.EmptyAt[0], record.EmptyAt[1:]
+	}
 	return l.write(ctx, key, nil, record)
 }
 
