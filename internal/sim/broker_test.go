@@ -39,7 +39,9 @@ func newBroker(w *world) *broker {
 		duplicateRate: pick(w.dice, 0, 0.05, 0.15), stripRate: pick(w.dice, 0, 0.3, 1),
 		caps: transport.Caps{
 			System: "sim", Topics: true, MaxBatch: 4, Concurrency: 2,
-			MaxDelay: pick(w.dice, 15*time.Minute, forever), Lease: pick(w.dice, 0, 10*time.Minute),
+			// Each hop of a long delay can be duplicated, so at these rates of faults
+			// shorter hops would make thousands of copies.
+			MaxDelay: pick(w.dice, 2*time.Hour, forever), Lease: pick(w.dice, 0, 10*time.Minute),
 		},
 	}
 	for queue := range endpoints {

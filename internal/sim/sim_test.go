@@ -88,6 +88,7 @@ func (w *world) run(ctx context.Context) {
 	}
 
 	w.calm.Store(true)
+	time.Sleep(10 * time.Hour) // until every outage is over
 	w.stage(ctx, queues, time.Hour, func() {
 		// With its handler still failing, a message must end as a dead letter.
 		w.awaitEmptyQueues()
@@ -95,7 +96,7 @@ func (w *world) run(ctx context.Context) {
 		time.Sleep(time.Minute) // for letters on their way
 		w.replayAll(ctx)
 		w.awaitEmptyQueues()
-		time.Sleep(4 * time.Hour) // for marks to pass the last holds
+		time.Sleep(5 * time.Hour) // for marks to pass the last holds
 	})
 	time.Sleep(janitor.CounterIdle + day)
 	w.sweep(ctx)
