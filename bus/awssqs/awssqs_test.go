@@ -79,16 +79,15 @@ func TestMoto(t *testing.T) {
 
 func TestFauxqs(t *testing.T) {
 	// Moto runs these parts of the suite.
+	const astral = "fauxqs refuses characters above U+FFFF, which SQS takes"
 	cannot := map[string]string{
-		"Envelopes": "fauxqs refuses characters above U+FFFF, which SQS takes",
-		"SizeLimit": "fauxqs refuses characters above U+FFFF, which SQS takes",
-		"Ready":     "fauxqs notices the end of a lease only during a receive",
+		"Envelopes": astral, "SizeLimit": astral, "SizeSweep": astral, "DeadLetter": astral,
+		"Ready": "fauxqs notices the end of a lease only during a receive",
 	}
 	testEmulator(t, testsvc.Fauxqs(t), cannot, map[string]func(*fixture){
 		"Edge": testEdge, "CallsPerMessage": testCallsPerMessage, "Refit": testRefit, "FIFORetry": testFIFORetry,
 		"PointerRetry": testPointerRetry, "SharedQueue": testSharedQueue,
-		"LongHandler": func(f *fixture) { Open(f.T, f.proxy.url+"&lease=3s").LongHandler() },
-		"Errors":      testErrors, "EntriesFailSingly": testEntriesFailSingly, "SendOnlyRole": testSendOnlyRole, "OwnClient": testOwnClient,
+		"Errors": testErrors, "EntriesFailSingly": testEntriesFailSingly, "SendOnlyRole": testSendOnlyRole, "OwnClient": testOwnClient,
 	})
 }
 

@@ -52,8 +52,8 @@ func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Deliver
 		}
 		var ds []*transport.Delivery
 		for _, m := range out.Messages {
-			d, due := delivery(m)
-			if wait := time.Until(due); wait <= 0 {
+			d, due, early := delivery(m)
+			if wait := max(time.Until(due), 0); wait == 0 && !early {
 				ds = append(ds, d)
 			} else if err := r.hide(ctx, d, min(wait, maxDelay)); err != nil {
 				return nil, cmp.Or(ctx.Err(), err)
@@ -65,7 +65,9 @@ func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Deliver
 	}
 }
 
-func delivery(m types.Message) (d *transport.Delivery, due time.Time) {
+// delivery reads a message. A first receive before it was due is early, and must
+// only hide it, even if it is due by now: later receives rely on that.
+func delivery(m types.Message) (d *transport.Delivery, due time.Time, early bool) {
 	raw := wireMessage{body: aws.ToString(m.Body), attributes: make(map[string]string, len(m.MessageAttributes))}
 	for name, a := range m.MessageAttributes {
 		raw.attributes[name] = cmp.Or(aws.ToString(a.StringValue), string(a.BinaryValue))
@@ -76,10 +78,11 @@ func delivery(m types.Message) (d *transport.Delivery, due time.Time) {
 	receives, _ := strconv.Atoi(m.Attributes["ApproximateReceiveCount"])
 	first, err := strconv.ParseFloat(m.Attributes["ApproximateFirstReceiveTimestamp"], 64)
 	if err == nil && time.UnixMilli(int64(first)).Before(due) {
-		receives-- // that one only hid the message
+		early = receives == 1
+		receives--
 	}
 	d.Redelivered = receives > 1
-	return d, due
+	return d, due, early
 }
 
 // hide is how a FIFO queue delays one message.

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"pgregory.net/rapid"
 
 	"github.com/claimbus/claimbus/bus/transport"
@@ -40,6 +41,24 @@ func TestLayout(t *testing.T) {
 			t.Fatalf("got %q due %v, %v", got, gotDue, err)
 		}
 	})
+}
+
+func TestHidingIsNoDelivery(t *testing.T) {
+	for _, c := range []struct {
+		firstReceived, receives string
+		early, redelivered      bool
+	}{
+		{"999", "1", true, false}, {"999", "2", false, false}, {"999", "3", false, true},
+		{"1000", "1", false, false}, {"1000", "2", false, true},
+	} {
+		d, _, early := delivery(types.Message{
+			MessageAttributes: map[string]types.MessageAttributeValue{layoutAttribute: {StringValue: new("v=1 due=1000")}},
+			Attributes:        map[string]string{"ApproximateFirstReceiveTimestamp": c.firstReceived, "ApproximateReceiveCount": c.receives},
+		})
+		if early != c.early || d.Redelivered != c.redelivered {
+			t.Errorf("%+v: early %v, redelivered %v", c, early, d.Redelivered)
+		}
+	}
 }
 
 func TestDecodeLambdaRecord(t *testing.T) {

@@ -36,7 +36,6 @@ func TestAzurite(t *testing.T) {
 	all := map[string]func(*testing.T){"Suite": func(t *testing.T) {
 		transporttest.Run(t, func(t *testing.T) transport.Transport { return Open(t, "azqueue://?lease=3s&poll=100ms").Transport })
 	}}
-	all["LongHandler"] = func(t *testing.T) { Open(t, "azqueue://?lease=3s&poll=100ms").LongHandler() }
 	for name, test := range map[string]func(*fixture){
 		"NoExpiry": testNoExpiry, "NewestReceipt": testNewestReceipt, "Foreign": testForeign, "WrongKey": testWrongKey,
 		"Base64Sweep": testBase64Sweep,

@@ -25,7 +25,7 @@ type receiver struct {
 }
 
 // OpenReceiver implements [transport.Transport].
-func (t *Transport) OpenReceiver(_ context.Context, queue string, _ int) (transport.Receiver, error) {
+func (t *Transport) OpenReceiver(ctx context.Context, queue string, _ int) (transport.Receiver, error) {
 	name, err := entityName(queue)
 	if err != nil {
 		return nil, err
@@ -34,7 +34,17 @@ func (t *Transport) OpenReceiver(_ context.Context, queue string, _ int) (transp
 	if err != nil {
 		return nil, err
 	}
-	return &receiver{link: link, queue: name, lease: t.lease, locks: &t.locks}, nil
+	r := &receiver{link: link, queue: name, lease: t.lease, locks: &t.locks}
+	// A peek attaches the link now. The SDK would leave that to the first Receive,
+	// and cancelling it half-way can break the connection that all links share.
+	err = do(ctx, func() error {
+		_, err := link.PeekMessages(ctx, 1, nil)
+		return err
+	})
+	if err != nil {
+		return nil, errors.Join(classify(err), r.Close())
+	}
+	return r, nil
 }
 
 func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Delivery, error) {

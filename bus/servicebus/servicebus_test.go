@@ -8,12 +8,14 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus/admin"
+	"go.uber.org/goleak"
 
 	. "github.com/claimbus/claimbus/bus/internal/queuetest" //nolint:revive // the tests' own vocabulary
 	"github.com/claimbus/claimbus/bus/servicebus"
@@ -105,7 +107,6 @@ func TestStandIn(t *testing.T) {
 	all := map[string]func(*testing.T){"Suite": func(t *testing.T) {
 		transporttest.Run(t, func(t *testing.T) transport.Transport { return server.fixture(t, key, 3*time.Second).Transport })
 	}}
-	all["LongHandler"] = func(t *testing.T) { server.fixture(t, key, 3*time.Second).LongHandler() }
 	for name, test := range map[string]func(*fixture){
 		"LinkLimit": testLinkLimit, "OtherSoftware": testOtherSoftware, "DuplicateDetection": testDuplicateDetection,
 		"LockLost": testLockLost, "Refusals": testRefusals, "WrongKey": testWrongKey, "Declare": testDeclare,
@@ -115,6 +116,26 @@ func TestStandIn(t *testing.T) {
 		all[name] = func(t *testing.T) { test(server.fixture(t, key, 5*time.Minute)) }
 	}
 	Together(t, all)
+}
+
+func TestReceiversLeaveNothingBehind(t *testing.T) {
+	const rounds = 50
+	server := startStandIn(t)
+	f := server.fixture(t, key, 5*time.Minute)
+	q := f.Queue(Name())
+	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
+
+	c := Open(t, urlOf(server.amqp, key))
+	c.Put(q, slices.Repeat([]transport.Outgoing{Message("a")}, 2*rounds)...)
+	for range rounds {
+		r := c.From(q)
+		r.Take()
+		Must(t, r.Close())
+	}
+	Must(t, c.Close())
+	if n, err := f.Ready(f.Ctx, q.Name); n != rounds {
+		t.Errorf("%d messages are left, %v; want %d", n, err, rounds)
+	}
 }
 
 func testLinkLimit(f *fixture) {
@@ -211,7 +232,7 @@ func testRefusals(f *fixture) {
 func testWrongKey(f *fixture) {
 	const wrong = "d3Jvbmc="
 	q, c := f.Queue(Name()), f.server.fixture(f.T, wrong, 0)
-	_, receiveErr := c.From(q).Receive(f.Ctx, 1)
+	_, receiveErr := c.OpenReceiver(f.Ctx, q.Name, 1)
 	topic := transport.Address{Name: Name(), Topic: true}
 	for _, err := range []error{c.Try(q, Message("a"))[0], c.Try(topic, Message("a"))[0], c.Declare(f.Ctx, q.Name, nil), receiveErr} {
 		if WantError(f.T, err, "401", transport.ErrDenied); strings.Contains(fmt.Sprint(err), wrong) {

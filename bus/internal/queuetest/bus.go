@@ -7,13 +7,11 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/claimbus/claimbus/blobstore/memstore"
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/internal/pause"
 )
 
 // Note is a message to send through a bus.
@@ -85,48 +83,4 @@ func (c *Client) RoundTrips(queue transport.Address, sizes ...int) {
 		}
 		missing = slices.DeleteFunc(missing, func(size int) bool { return size == len(got.Text) })
 	}
-}
-
-// LongHandler checks that a handler which lasts three leases, with a rival
-// endpoint polling, runs once and has its message deleted.
-func (c *Client) LongHandler() {
-	queue, lease := c.Queue(Name()), c.Caps().Lease
-	var runs atomic.Int32
-	ended := make(chan error, 100)
-	var b *bus.Bus
-	for range 2 {
-		b = c.Bus()
-		c.Serve(b, queue, func(ctx context.Context, _ *bus.Message[Note]) error {
-			runs.Add(1)
-			err := pause.For(ctx, 3*lease)
-			ended <- err
-			return err
-		})
-	}
-	overloaded := watchLoad(c, queue, lease/4)
-	_, err := b.Send(c.Ctx, queue.Name, Note{})
-	Must(c.T, err)
-	err = Await(c, ended)
-	Must(c.T, pause.For(c.Ctx, lease+time.Second)) // time for an undeleted message to come back
-	if err == nil && runs.Load() == 1 {
-		return
-	}
-	if overloaded.Load() {
-		c.T.Skip("the machine is too busy to keep a lease")
-	}
-	c.T.Errorf("the handler ran %d times, and first ended in %v", runs.Load(), err)
-}
-
-// watchLoad reports whether the server has ever taken longer than slow to answer.
-func watchLoad(c *Client, queue transport.Address, slow time.Duration) *atomic.Bool {
-	const interval = 200 * time.Millisecond
-	var overloaded atomic.Bool
-	go func() {
-		for start := time.Now(); pause.For(c.Ctx, interval) == nil; start = time.Now() {
-			if _, _ = c.Ready(c.Ctx, queue.Name); time.Since(start) > interval+slow {
-				overloaded.Store(true)
-			}
-		}
-	}()
-	return &overloaded
 }

@@ -111,6 +111,7 @@ for (const outcome of ["accepted", "modified", "released"]) {
 
 function answerRequest({ application_properties: { operation }, body }) {
   if (operation === "put-token") return [authorized(body) ? 202 : 401];
+  if (operation === "com.microsoft:peek-message") return [204]; // the driver ignores the answer
   const token = body["lock-tokens"][0].toString("hex");
   const lock = locks.get(token);
   if (!lock) return [410];
