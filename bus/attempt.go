@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,12 +20,14 @@ import (
 type failure struct {
 	kind  policy.Kind
 	err   error
+	text  string
 	time  time.Time
 	stack string
 }
 
 func newFailure(kind policy.Kind, err error) *failure {
-	return &failure{kind: kind, err: err, time: time.Now()}
+	// Through fmt, which survives a nil pointer in an error.
+	return &failure{kind: kind, err: err, text: policy.Shorten(fmt.Sprint(err)), time: time.Now()}
 }
 
 // attempt restores the message and runs its handler.
@@ -128,11 +131,13 @@ func classifyHandlerError(ctx context.Context, err error, m *databus.Message) *f
 	if errors.Is(err, errPermanent) {
 		return newFailure(policy.Permanent, err)
 	}
-	// These come from Unavailable, or from a send that the handler made.
-	for _, outage := range []error{ErrUnavailable, ErrDenied, ErrPaused, ErrOutcomeUnknown, ErrClosed} {
-		if errors.Is(err, outage) {
-			return newFailure(policy.Unavailable, err)
-		}
+	if isOutage(err) { // from Unavailable, or from a send that the handler made
+		return newFailure(policy.Unavailable, err)
 	}
 	return newFailure(policy.Failed, err)
+}
+
+func isOutage(err error) bool {
+	outages := []error{ErrUnavailable, ErrDenied, ErrPaused, ErrOutcomeUnknown, ErrClosed}
+	return slices.ContainsFunc(outages, func(outage error) bool { return errors.Is(err, outage) })
 }

@@ -25,7 +25,7 @@ func (b *Bus) batchBody(m *Outgoing, target *databus.Target) ([]any, error) {
 	entries := make([]wire.BatchEntry, len(items))
 	body := append(make([]any, 0, 1+len(items)), entries)
 	for i, item := range items {
-		if item == nil {
+		if isNil(item) {
 			return nil, fmt.Errorf("item %d of the batch is nil", i+1)
 		}
 		if entries[i].Type = TypeName(item); serializer != codec.JSON {

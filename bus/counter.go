@@ -40,22 +40,40 @@ func (d *delivery) writeCounter(ctx context.Context) error {
 
 // presumeCrash counts a crash ahead of the handler, since none can be counted after.
 func (d *delivery) presumeCrash(ctx context.Context) error {
+	pardon := d.counter
+	if pardon.Crashes = 0; !d.opaque {
+		d.pardon.Store(&pardon)
+	}
 	d.counter.Crashes++
-	d.presumed = true
 	return d.persist(ctx, func() error { return d.writeCounter(ctx) })
 }
 
 // forgiveCrash records that the process survived, even if the lease did not.
 func (d *delivery) forgiveCrash() {
-	if !d.presumed {
+	if d.pardon.Swap(nil) == nil {
 		return
 	}
-	d.counter.Crashes, d.presumed = 0, false
-	if d.counter.Due.IsZero() { // it has never failed
+	if d.counter.Crashes = 0; d.counter.Due.IsZero() && d.counter.LostLeases == 0 { // it has no other history
 		d.deleteCounter()
 	} else {
 		d.tidy(d.writeCounter)
 	}
+}
+
+// countLostLease keeps a handler that needs longer than the broker allows from
+// running for ever.
+func (d *delivery) countLostLease(ran time.Duration) {
+	d.ep.logger.Warn("claimbus: a handler lost its message's lease, so the message will come again", "id", d.envelope.ID, "ran", ran)
+	d.pardon.Store(nil)
+	d.tidy(func(ctx context.Context) error {
+		if err := d.readCounter(ctx); err != nil {
+			return err
+		}
+		d.counter.Crashes = 0
+		d.counter.LostLeases++
+		return d.writeCounter(ctx)
+	})
+	d.recorded = false // so that it stays, even if the handler succeeded
 }
 
 func (d *delivery) deleteCounter() {

@@ -3,11 +3,13 @@ package bus
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/claimbus/claimbus/bus/internal/consume"
 	"github.com/claimbus/claimbus/bus/internal/policy"
 	"github.com/claimbus/claimbus/bus/internal/wire"
+	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/databus/ledger"
 	"github.com/claimbus/claimbus/internal/pause"
@@ -28,11 +30,13 @@ type delivery struct {
 	seen     bool // the store had a counter
 	recorded bool // the store has one now
 	opaque   bool // it has one that this instance cannot read
-	presumed bool // a crash is counted ahead of the handler
+	// pardon is the counter without the crash that was counted ahead of the handler.
+	pardon atomic.Pointer[ledger.Counter]
 }
 
 // admit starts holding a message's blobs as soon as it has left the queue.
 func (ep *Endpoint) admit(lease *consume.Lease) consume.Job {
+	wire.Reframe(lease.Delivery)
 	d := &delivery{ep: ep, lease: lease, state: wire.Read(lease.Headers)}
 	d.identified = d.state.Sent.IsZero() && ep.bus.identify(&lease.Envelope)
 	d.envelope = databus.Envelope(lease.Envelope)
@@ -48,6 +52,9 @@ func (ep *Endpoint) admit(lease *consume.Lease) consume.Job {
 func (d *delivery) Urgent() bool { return d.state.Attempt > 0 || d.state.Generation > 0 }
 
 func (d *delivery) Done() {
+	if pardon := d.pardon.Swap(nil); pardon != nil { // shutdown did not wait for its handler
+		d.tidy(func(ctx context.Context) error { return d.ep.bus.ledger.SetCounter(ctx, d.identity(), *pardon) })
+	}
 	d.release()
 	d.ep.stats.inHand.Add(-1)
 }
@@ -58,7 +65,7 @@ func (d *delivery) Run() {
 	if !d.state.Due.IsZero() {
 		early := time.Until(d.state.Due)
 		if early > time.Second { // the broker's delays are shorter than this one
-			go d.settle(d.requeue)
+			go d.settle(d.postpone)
 			return
 		}
 		if early > 0 && pause.For(d.lease.Intake(), early) != nil {
@@ -72,7 +79,19 @@ func (d *delivery) Run() {
 		return
 	}
 
-	failure, err := d.guarded()
+	var failure *failure
+	err := errGoexit
+	defer func() { d.conclude(failure, err) }()
+	failure, err = d.guarded()
+}
+
+var errGoexit = errors.New("the handler ended its goroutine, as t.Fatal does")
+
+func (d *delivery) conclude(failure *failure, err error) {
+	if errors.Is(err, errGoexit) {
+		failure, err = newFailure(policy.Failed, err), nil
+		d.forgiveCrash()
+	}
 	switch {
 	case err != nil:
 		d.forgiveCrash()
@@ -139,7 +158,11 @@ func (d *delivery) guarded() (f *failure, err error) {
 		}
 	}
 
+	began := time.Now()
 	f = d.attempt(d.lease.Context())
+	if errors.Is(context.Cause(d.lease.Context()), transport.ErrLeaseLost) && time.Since(began) >= policy.LongRun {
+		d.countLostLease(time.Since(began))
+	}
 	if f != nil && d.lease.Context().Err() != nil {
 		return nil, f.err
 	}

@@ -36,9 +36,9 @@ func causeOf(ctx context.Context) *cause {
 	return c
 }
 
-func (c *cause) deriver(to databus.Destination, kind string) func(digest string) uuid.UUID {
+func (c *cause) deriver(to databus.Destination, kind, variant string) func(digest string) uuid.UUID {
 	return func(digest string) uuid.UUID {
-		content := fmt.Sprintf("%s %q %s", to, kind, digest)
+		content := fmt.Sprintf("%s %q %s %s", to, kind, variant, digest)
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if c.sent == nil {

@@ -17,24 +17,28 @@ import (
 
 // dispatch fits a message and starts sending it. With no error and no ticket,
 // the message is in a stage.
-func (b *Bus) dispatch(ctx context.Context, m *Outgoing) (*send.Ticket, error) {
+func (b *Bus) dispatch(ctx context.Context, m *Outgoing) (ticket *send.Ticket, err error) {
 	if !b.sends.enter() {
 		return nil, ErrClosed
 	}
+	defer func() { // also if a user's marshaler panics
+		if ticket == nil {
+			b.sendEnded(err)
+		}
+	}()
 	if stage := b.stageOf(ctx); stage != nil {
 		m.stage = stage
 	}
 	route, fitted, release, err := b.fit(ctx, m)
 	defer release()
-	if err == nil && m.stage == nil {
-		fitted.Done = b.sendEnded
-		return route.Enqueue(ctx, fitted), nil
+	if err != nil {
+		return nil, err
 	}
-	if err == nil {
-		err = b.putInStage(ctx, m.stage, route, fitted)
+	if m.stage != nil {
+		return nil, b.putInStage(ctx, m.stage, route, fitted)
 	}
-	b.sendEnded(err)
-	return nil, err
+	fitted.Done = b.sendEnded
+	return route.Enqueue(ctx, fitted), nil
 }
 
 // dispatchAndWait is the innermost SendFunc.
@@ -91,7 +95,7 @@ func (b *Bus) fit(ctx context.Context, m *Outgoing) (route *send.Route, fitted s
 		}
 	}
 	if cause := causeOf(ctx); cause != nil && m.ID == "" {
-		target.DeriveID = cause.deriver(route.Destination, m.Type)
+		target.DeriveID = cause.deriver(route.Destination, m.Type, m.variant)
 	}
 	target.BeforeUpload = func(ctx context.Context, folder databus.Folder) error {
 		fitted.Folder, release = folder, b.ledger.Keep(folder)
@@ -101,6 +105,9 @@ func (b *Bus) fit(ctx context.Context, m *Outgoing) (route *send.Route, fitted s
 		err = b.databus.Plain(ctx, &fitted.Envelope, body, target)
 	} else {
 		m.Report, err = b.databus.Fit(ctx, &fitted.Envelope, body, target)
+	}
+	if errors.Is(err, context.DeadlineExceeded) && !fitted.Folder.IsZero() {
+		err = Unavailable(err) // the store did not finish in time
 	}
 	m.ID = fitted.Envelope.ID
 	if m.report != nil {

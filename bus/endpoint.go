@@ -75,7 +75,7 @@ type Endpoint struct {
 
 	mu         sync.Mutex
 	handlers   map[string]*handler // by type name; fixed while running
-	raw        *handler
+	fallback   *handler
 	invalid    error
 	running    bool
 	notWorking error // why it cannot receive
@@ -209,7 +209,7 @@ func (ep *Endpoint) start() error {
 		return ep.invalid
 	case ep.running:
 		return errors.New("it is already running")
-	case len(ep.handlers) == 0 && ep.raw == nil:
+	case len(ep.handlers) == 0 && ep.fallback == nil:
 		return errors.New("it has no handler")
 	}
 	ep.running, ep.notWorking = true, errStarting

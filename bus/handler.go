@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"regexp"
+	"strings"
 
 	"github.com/claimbus/claimbus/bus/internal/wire"
 )
@@ -22,20 +24,31 @@ type Message[T any] struct {
 	Type string
 }
 
-// Named is a message type that states its own name on the wire. The method is
-// called on a zero value.
+// Named is a message type that states its own name on the wire. [Handle] calls
+// the method on a zero value.
 type Named interface {
 	MessageType() string
 }
 
-// TypeName returns the name under which a value is sent: what its type states
-// as [Named], or else its bare Go name.
+// TypeName returns the name under which a value is sent: what it states as
+// [Named], or else its type's bare Go name.
 func TypeName(v any) string {
-	if v == nil {
+	if isNil(v) {
 		return ""
+	}
+	if named, ok := v.(Named); ok {
+		return named.MessageType()
 	}
 	return nameOf(reflect.TypeOf(v))
 }
+
+func isNil(v any) bool {
+	value := reflect.ValueOf(v)
+	return v == nil || value.Kind() == reflect.Pointer && value.IsNil()
+}
+
+// packagePath matches the import path before a type argument's name.
+var packagePath = regexp.MustCompile(`[^\[\], *]+\.`)
 
 func nameOf(t reflect.Type) string {
 	for t.Kind() == reflect.Pointer {
@@ -43,6 +56,9 @@ func nameOf(t reflect.Type) string {
 	}
 	if reflect.PointerTo(t).Implements(reflect.TypeFor[Named]()) {
 		return reflect.New(t).Interface().(Named).MessageType()
+	}
+	if name := t.Name(); strings.Contains(name, "[") {
+		return packagePath.ReplaceAllString(name, "")
 	}
 	return t.Name()
 }
@@ -52,11 +68,23 @@ func nameOf(t reflect.Type) string {
 //
 // Returning nil acknowledges the message. An error or a panic retries it; see
 // [Permanent] and [Unavailable] for the other outcomes. A message may be
-// handled more than once.
+// handled more than once. If T is any or map[string]any, fn takes every message
+// that has no other handler.
 func Handle[T any](ep *Endpoint, fn func(ctx context.Context, m *Message[T]) error) {
 	t := reflect.TypeFor[T]()
 	h := newHandler(t, fn, func(ctx context.Context, p wire.Payload, body *T) error { return p.Decode(ctx, body) })
-	ep.register(h, func() error {
+	ep.register(h, func() (err error) {
+		if t == reflect.TypeFor[any]() || t == reflect.TypeFor[map[string]any]() {
+			return ep.setFallback(h)
+		}
+		if t.Kind() == reflect.Interface {
+			return fmt.Errorf("no message can be decoded into the interface %v; handle each concrete type", t)
+		}
+		defer func() {
+			if cause := recover(); cause != nil {
+				err = fmt.Errorf("the MessageType method of %v fails on a zero value: %v", t, cause)
+			}
+		}()
 		name := nameOf(t)
 		if other := ep.handlers[name]; other != nil {
 			return fmt.Errorf("the handlers for %v and %v both take the type name %q; give one type a MessageType method", other.goType, t, name)
@@ -73,13 +101,15 @@ func HandleRaw(ep *Endpoint, fn func(ctx context.Context, m *Message[[]byte]) er
 		*body, err = p.Bytes(ctx)
 		return err
 	})
-	ep.register(h, func() error {
-		if ep.raw != nil {
-			return errors.New("it has two raw handlers")
-		}
-		ep.raw = h
-		return nil
-	})
+	ep.register(h, func() error { return ep.setFallback(h) })
+}
+
+func (ep *Endpoint) setFallback(h *handler) error {
+	if ep.fallback != nil {
+		return errors.New("it has two handlers that each take every message")
+	}
+	ep.fallback = h
+	return nil
 }
 
 // handler hides its message type, so that nothing beneath it is generic.
@@ -129,8 +159,8 @@ func (ep *Endpoint) handlerFor(kind string) (*handler, error) {
 	if h := ep.handlers[kind]; h != nil {
 		return h, nil
 	}
-	if ep.raw != nil {
-		return ep.raw, nil
+	if ep.fallback != nil {
+		return ep.fallback, nil
 	}
 	if kind == "" && len(ep.handlers) == 1 {
 		for _, only := range ep.handlers {

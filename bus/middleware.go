@@ -33,6 +33,7 @@ type Outgoing struct {
 
 	batch      bool
 	group      string
+	variant    string // the caller's headers and group, for a derived ID
 	serializer codec.Serializer
 	stage      Stage
 	report     *databus.Report

@@ -63,7 +63,7 @@ func (m *Outgoing) check() error {
 	switch {
 	case m.invalid != nil:
 		return m.invalid
-	case m.Body == nil:
+	case isNil(m.Body):
 		return errors.New("the message is nil")
 	case size > MaxHeaderBytes:
 		return fmt.Errorf("%w: the headers have %d bytes, and the limit is %d; put large data in the body", ErrTooLarge, size, MaxHeaderBytes)

@@ -3,6 +3,7 @@ package bus
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"strings"
@@ -12,6 +13,8 @@ import (
 
 	"github.com/claimbus/claimbus/bus/internal/policy"
 	"github.com/claimbus/claimbus/bus/internal/send"
+	"github.com/claimbus/claimbus/bus/internal/wire"
+	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/databus/ledger"
 	"github.com/claimbus/claimbus/internal/pause"
 )
@@ -32,8 +35,7 @@ func (d *delivery) recover(ctx context.Context, f *failure) error {
 		return d.bury(ctx, f, decision)
 	}
 	d.state = decision.State
-	d.envelope.Headers = d.state.Apply(d.envelope.Headers)
-	if err := d.requeue(ctx); err != nil {
+	if buried, err := d.requeueOrBury(ctx, f.text); buried || err != nil {
 		return err
 	}
 	if f.kind == policy.Failed {
@@ -42,7 +44,7 @@ func (d *delivery) recover(ctx context.Context, f *failure) error {
 		ep.stats.deferred.Add(1)
 	}
 	ep.logger.Warn("claimbus: a message failed and will be tried again",
-		"id", d.envelope.ID, "attempt", attempt, "due", d.state.Due, "error", policy.Shorten(f.err.Error()))
+		"id", d.envelope.ID, "attempt", attempt, "due", d.state.Due, "error", f.text)
 	return nil
 }
 
@@ -58,7 +60,7 @@ func (d *delivery) decide(ctx context.Context, f *failure) (policy.Decision, err
 		return policy.Decision{}, err
 	}
 	input := policy.Failure{
-		Kind: f.kind, Error: f.err.Error(), Time: f.time, State: d.state, Counter: d.counter,
+		Kind: f.kind, Error: f.text, Time: f.time, State: d.state, Counter: d.counter,
 		Seen: d.seen, Redelivered: d.lease.Redelivered, Jitter: rand.Float64(),
 	}
 	if !d.summary.Folder.IsZero() {
@@ -73,26 +75,42 @@ func (d *delivery) decide(ctx context.Context, f *failure) (policy.Decision, err
 	return decision, d.persist(ctx, func() error { return d.writeCounter(ctx) })
 }
 
-// requeue sends a copy of the message to the endpoint's own queue, for when it is due.
-func (d *delivery) requeue(ctx context.Context) error {
+// postpone sends a message that came early round again.
+func (d *delivery) postpone(ctx context.Context) error {
+	_, err := d.requeueOrBury(ctx, "it is not due yet")
+	return err
+}
+
+// requeueOrBury sends a copy of the message to the endpoint's own queue, for
+// when it is due. If the broker can never take that, it makes a dead letter.
+func (d *delivery) requeueOrBury(ctx context.Context, why string) (buried bool, err error) {
 	if err := waitFor(ctx, d.ep.bus.recoveryLimit); err != nil {
-		return err
+		return false, err
 	}
 	copied := send.Message{Envelope: d.envelope, Folder: d.summary.Folder, Due: d.state.Due, Class: send.Recovery}
 	enqueue := func() error {
 		copied.Envelope.Headers = d.state.Apply(d.envelope.Headers) // a copy for the route to own
 		return d.ep.route.Enqueue(ctx, copied).Wait(ctx)
 	}
-	return d.persist(ctx, func() error {
+	var refusal error
+	err = d.persist(ctx, func() error {
 		err := enqueue()
-		if !errors.Is(err, errors.ErrUnsupported) {
-			return err
+		if errors.Is(err, errors.ErrUnsupported) {
+			// If the endpoint stops first, the copy goes now and waits at the next one.
+			_ = pause.For(d.lease.Intake(), min(time.Until(d.state.Due), longestInHand))
+			copied.Undelayed = true
+			err = enqueue()
 		}
-		// If the endpoint stops first, the copy goes now and waits at the next one.
-		_ = pause.For(d.lease.Intake(), min(time.Until(d.state.Due), longestInHand))
-		copied.Undelayed = true
-		return enqueue()
+		if err != nil && ctx.Err() == nil && !isOutage(err) && !errors.Is(err, ErrNoRoute) {
+			refusal, err = err, nil
+		}
+		return err
 	})
+	if refusal == nil {
+		return false, err
+	}
+	f := newFailure(policy.Unsendable, fmt.Errorf("%s; and it cannot be sent again: %w", why, refusal))
+	return true, d.bury(ctx, f, policy.Decision{Letter: ledger.Dead, Reason: f.kind})
 }
 
 // bury makes the message a dead letter.
@@ -101,11 +119,14 @@ func (d *delivery) bury(ctx context.Context, f *failure, decision policy.Decisio
 	host, _ := os.Hostname()
 	letter := ledger.Letter{
 		ID: d.envelope.ID, Type: d.envelope.Type, Queue: ep.queue, Topic: d.state.Topic,
-		State: decision.Letter, Time: f.time.UTC(), Reason: string(decision.Reason), Error: policy.Shorten(f.err.Error()),
+		State: decision.Letter, Time: f.time.UTC(), Reason: string(decision.Reason), Error: f.text,
 		Attempts: d.counter.Attempts, Failures: d.counter.Failures, Stack: policy.Shorten(f.stack),
 		Host: host, TraceID: traceID(d.envelope.Headers),
 	}
 	key := ledger.LetterKey{Identity: ledger.Identify(ep.route.Destination, &d.envelope, d.state.Generation), Folder: d.summary.Folder}
+	// A counter must survive the loss of headers, but a letter must not replace
+	// one that differs in them.
+	key.Digest = databus.Digest(fmt.Appendf(nil, "%s %q %q", key.Digest, d.state.Topic, wire.UserHeaders(d.envelope.Headers)))
 	if err := waitFor(ctx, ep.bus.recoveryLimit); err != nil {
 		return err
 	}

@@ -94,6 +94,10 @@ func (p *Pending) Wait(ctx context.Context) (id string, err error) {
 		select {
 		case <-p.done:
 		case <-ctx.Done():
+		}
+		select {
+		case <-p.done:
+		default:
 			return p.id, sendError(p.to, fmt.Errorf("%w: still sending: %w", ErrOutcomeUnknown, ctx.Err()))
 		}
 	}
@@ -107,6 +111,8 @@ func newOutgoing(ctx context.Context, to transport.Address, body any, options []
 	}
 	if m.ID == "" && causeOf(ctx) == nil {
 		m.ID = databus.NewID()
+	} else if m.ID == "" { // before middleware, whose headers differ between attempts
+		m.variant = fmt.Sprintf("%q %q", m.Headers, m.group)
 	}
 	return m
 }

@@ -21,6 +21,17 @@ import (
 // The zero Blob is absent: it reads as empty, and its JSON is null.
 type Blob struct {
 	source source
+	derivedGuard
+}
+
+// derivedGuard stops a type that is declared as `type T Blob`, which has none of
+// Blob's methods, from being sent as an empty object.
+type derivedGuard struct{ Blob unsendable }
+
+type unsendable struct{}
+
+func (unsendable) MarshalJSON() ([]byte, error) {
+	return nil, errors.New("use databus.Blob itself, or an alias of it, and not a type derived from it")
 }
 
 type source interface {
@@ -29,14 +40,14 @@ type source interface {
 }
 
 // FromBytes returns a Blob of b, which it does not copy.
-func FromBytes(b []byte) Blob { return Blob{&bytesSource{b}} }
+func FromBytes(b []byte) Blob { return Blob{source: &bytesSource{b}} }
 
 // FromFile returns a Blob of the file at path, which is read on each send.
-func FromFile(path string) Blob { return Blob{fileSource(path)} }
+func FromFile(path string) Blob { return Blob{source: fileSource(path)} }
 
 // FromReader returns a Blob of what r yields. r is read once, and not closed.
 // After a send has read it all, the Blob stands for what that send stored.
-func FromReader(r io.Reader) Blob { return Blob{&readerSource{reader: r}} }
+func FromReader(r io.Reader) Blob { return Blob{source: &readerSource{reader: r}} }
 
 // IsZero reports whether the Blob is absent.
 func (b Blob) IsZero() bool { return b.source == nil }
@@ -69,11 +80,13 @@ func (Blob) MarshalJSON() ([]byte, error) {
 	return nil, errors.New("a databus.Blob must be a named field, outside any type that has its own MarshalJSON")
 }
 
-// UnmarshalJSON reads a Blob that rode in the message, as base64.
+// UnmarshalJSON reads a Blob from base64.
 func (b *Blob) UnmarshalJSON(text []byte) error {
 	var data []byte
 	err := json.Unmarshal(text, &data)
-	if *b = (Blob{}); data != nil {
+	if streamed, ok := redeem(data); ok {
+		*b = streamed
+	} else if *b = (Blob{}); data != nil {
 		*b = FromBytes(data)
 	}
 	return err

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"io"
 	"os"
@@ -204,4 +205,46 @@ func TestADownloadThatIsCutTwiceGivesTheExactBytes(t *testing.T) {
 	if got.Notes != text {
 		t.Fatal("the text changed")
 	}
+}
+
+// validated decodes its own fields, as types with defaults or checks do.
+type validated struct {
+	Pages int
+	File  databus.Blob
+}
+
+func (v *validated) UnmarshalJSON(data []byte) error {
+	type plain validated
+	return json.Unmarshal(data, (*plain)(v))
+}
+
+func TestABlobStaysAStreamBehindAnUnmarshaler(t *testing.T) {
+	f, data := setup(t, databus.Config{MaxMemory: 10_000}), noise(1, 1<<20)
+	e, _ := f.fit(map[string]any{"File": databus.FromBytes(data), "Ignored": databus.FromBytes(data), "Pages": 3}, 1024)
+	var got validated
+	must(t, f.Restore(ctx, e, &got))
+	if read, err := readBlob(got.File); err != nil || !bytes.Equal(read, data) || got.Pages != 3 {
+		t.Fatal(err)
+	}
+	var mismatched struct {
+		Pages         string
+		File, Ignored databus.Blob
+	}
+	if err := f.Restore(ctx, e, &mismatched); err == nil || !strings.Contains(err.Error(), "Pages") || errors.Is(err, databus.ErrTooLarge) {
+		t.Fatal(err)
+	}
+}
+
+func TestPipesWithOneProducer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		out, toOut := io.Pipe()
+		errs, toErrs := io.Pipe()
+		go func() {
+			_, _ = io.MultiWriter(toOut, toErrs).Write(noise(1, 200_000))
+			_, _ = toOut.Close(), toErrs.Close()
+		}()
+		if _, report := setup(t, databus.Config{}).fit([]databus.Blob{databus.FromReader(out), databus.FromReader(errs)}, 1024); report.Size < 400_000 {
+			t.Fatalf("%+v", report)
+		}
+	})
 }

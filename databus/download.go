@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"sync"
+	"time"
 
 	"github.com/zeebo/xxh3"
 
@@ -27,12 +28,13 @@ func (s *storedSource) size() int64 { return s.claim.Size }
 
 func (s *storedSource) open(ctx context.Context) (io.ReadCloser, error) {
 	ctx, cancel := context.WithCancel(ctx)
+	opened := time.Now()
 	stored, err := s.store.Get(ctx, s.key)
 	if err != nil {
 		cancel()
-		return nil, s.noted(err)
+		return nil, s.noted(blameSilence(err, opened, opened))
 	}
-	r := &blobReader{source: s, cancel: cancel, stored: watchedReader{ReadCloser: stored}, hash: xxh3.New()}
+	r := &blobReader{source: s, cancel: cancel, stored: watchedReader{ReadCloser: stored, opened: opened}, hash: xxh3.New()}
 	r.decoded = &r.stored
 	if s.cipher != nil {
 		r.decoded, err = s.cipher.Decrypt(r.decoded, []byte(s.key))
@@ -174,13 +176,25 @@ func (r *blobReader) Close() error {
 // watchedReader remembers the store's own error, which decoders rewrap or hide.
 type watchedReader struct {
 	io.ReadCloser
-	err error
+	opened time.Time
+	err    error
 }
 
 func (w *watchedReader) Read(p []byte) (int, error) {
+	began := time.Now()
 	n, err := w.ReadCloser.Read(p)
 	if err != nil && err != io.EOF { //nolint:errorlint // only the bare value is a clean end
-		w.err = err
+		w.err = blameSilence(err, w.opened, began)
 	}
 	return n, err
+}
+
+// blameSilence takes a deadline that passed while the store said nothing for an
+// outage. One that passed while bytes flowed is the reader's own.
+func blameSilence(err error, opened, waitingSince time.Time) error {
+	silence := time.Since(waitingSince)
+	if errors.Is(err, context.DeadlineExceeded) && silence >= min(max(time.Since(opened)/2, 10*time.Millisecond), time.Second) {
+		return fmt.Errorf("%w: the store did not answer: %w", blobstore.ErrUnavailable, err)
+	}
+	return err
 }

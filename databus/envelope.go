@@ -18,6 +18,15 @@ type Envelope struct {
 	Body        []byte
 }
 
+// Len adds up the lengths of the envelope's fields.
+func (e *Envelope) Len() int {
+	size := len(e.ID) + len(e.Type) + len(e.ContentType) + len(e.Body)
+	for name, value := range e.Headers {
+		size += len(name) + len(value)
+	}
+	return size
+}
+
 // FormatHeader says how the body was made. Without it, a body is plain.
 const FormatHeader = "claimbus-format"
 

@@ -106,37 +106,8 @@ func (m *Message) decodeJSON(ctx context.Context, v any) error {
 		}
 		left, err = fill(doc, target)
 	}
-	if len(left) == 0 || err == nil && ignores(doc, left, target) {
+	if len(left) == 0 {
 		return err
 	}
-	if err := m.load(ctx, left); err != nil {
-		return err
-	}
-	if doc, err = doc.joined(); err != nil {
-		return err
-	}
-	_, err = fill(doc, target)
-	return err
-}
-
-// ignores reports whether the decoded value is the same whatever the streams
-// hold, so that a receiver with no field for a stream need not fetch it.
-func ignores(doc document, streams []*piece, decoded reflect.Value) bool {
-	probed := make(map[*piece]bool, len(streams))
-	for _, p := range streams {
-		probed[p] = true
-	}
-	doc.pieces = slices.Clone(doc.pieces)
-	for i, p := range doc.pieces {
-		if probed[p] {
-			doc.pieces[i] = &piece{Claim: p.Claim, at: p.at, data: []byte{1}}
-		}
-	}
-	doc, err := doc.joined()
-	if err != nil {
-		return false
-	}
-	probe := reflect.New(decoded.Type().Elem())
-	_, err = fill(doc, probe)
-	return err == nil && reflect.DeepEqual(probe.Interface(), decoded.Interface())
+	return m.decodeStreams(ctx, doc, left, target)
 }

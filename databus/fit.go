@@ -21,7 +21,7 @@ type Target struct {
 	// Limit is the largest Size that may be sent.
 	Limit int
 	// Size counts an envelope's bytes as the broker does, and never fewer than
-	// its body has. The default adds up the lengths of all its fields.
+	// its body has. The default is [Envelope.Len].
 	Size func(*Envelope) int
 	// Due is when the message is to be delivered; retention counts from then.
 	// The default is now.
@@ -129,20 +129,12 @@ func (d *DataBus) newFitter(e *Envelope, target Target) (*fitter, error) {
 		return nil, errors.New("the Target needs a Destination and a positive Limit")
 	}
 	if target.Size == nil {
-		target.Size = fieldLengths
+		target.Size = (*Envelope).Len
 	}
 	if target.Serializer == nil {
 		target.Serializer = d.config.Serializer
 	}
 	return &fitter{bus: d, envelope: e, target: target}, nil
-}
-
-func fieldLengths(e *Envelope) int {
-	size := len(e.ID) + len(e.Type) + len(e.ContentType) + len(e.Body)
-	for name, value := range e.Headers {
-		size += len(name) + len(value)
-	}
-	return size
 }
 
 func (f *fitter) fits() bool { return f.target.Size(f.envelope) <= f.target.Limit }

@@ -2,6 +2,7 @@ package databus_test
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,7 +10,9 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -227,7 +230,10 @@ func TestKeysAreIdempotent(t *testing.T) {
 	}
 }
 
-type cycle struct{ Next *cycle }
+type (
+	cycle struct{ Next *cycle }
+	image databus.Blob
+)
 
 func TestBadValuesAreRefusedByPath(t *testing.T) {
 	loop := new(cycle)
@@ -244,6 +250,7 @@ func TestBadValuesAreRefusedByPath(t *testing.T) {
 		"missing file":   {upload{File: databus.FromFile("no-such-file")}, "/File"},
 		"folder":         {upload{File: databus.FromFile(".")}, "/File"},
 		"nil reader":     {upload{File: databus.FromReader(nil)}, "/File"},
+		"derived Blob":   {struct{ Scan image }{image(databus.FromBytes([]byte("x")))}, "/Scan"},
 		"embedded Blob":  {struct{ databus.Blob }{databus.FromBytes([]byte("x"))}, "named field"},
 	} {
 		f := setup(t, databus.Config{})
@@ -274,5 +281,35 @@ func TestLimitsAreRefusedOnBothSides(t *testing.T) {
 	blobs := slices.Repeat([]databus.Blob{databus.FromBytes(noise(1, 2000))}, databus.MaxClaims+1)
 	if _, err := lax.Fit(ctx, new(databus.Envelope), blobs, target(1024)); !errors.Is(err, databus.ErrTooLarge) {
 		t.Errorf("too many Blobs: %v", err)
+	}
+}
+
+func TestValuesAtTheTopThatStayInline(t *testing.T) {
+	f, text := setup(t, databus.Config{}), prose(1, 5000)
+	for _, sent := range []any{text, []byte(text), databus.FromBytes([]byte(text))} {
+		e, _ := f.fit(sent, 64<<10)
+		var got any
+		must(t, f.Restore(ctx, e, &got))
+		if got != text && got != base64.StdEncoding.EncodeToString([]byte(text)) {
+			t.Errorf("a %T changed", sent)
+		}
+	}
+}
+
+func TestStructsThatTheStandardLibraryForgives(t *testing.T) {
+	type sloppy struct {
+		sync.Mutex
+		time.Duration
+		Count int `json:"n,omitEmpty"` //nolint:staticcheck // a common slip
+		Notes string
+	}
+	f, sent := setup(t, databus.Config{}), &sloppy{Duration: time.Second, Count: 2, Notes: prose(1, 9000)}
+	for _, limit := range []int{1024, 64 << 10} {
+		e, _ := f.fit(sent, limit)
+		got := new(sloppy)
+		must(t, f.Restore(ctx, e, got))
+		if !reflect.DeepEqual(got, sent) {
+			t.Errorf("got %+.40v", got)
+		}
 	}
 }

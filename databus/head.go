@@ -23,13 +23,23 @@ type head struct {
 // loadSmallBlobs reads into memory the Blobs that can ride in a message of the
 // given limit. The others stay streams.
 func loadSmallBlobs(ctx context.Context, pieces []*piece, limit int64) error {
+	sizes, unknown := make([]int64, len(pieces)), 0
+	for i, p := range pieces {
+		if sizes[i] = sizeHint(p.blob.current()); sizes[i] < 0 {
+			unknown++
+		}
+	}
 	room, streams := limit, 0
-	for _, p := range pieces {
+	for i, p := range pieces {
 		if !p.streamed() {
 			continue
 		}
-		if err := p.loadIfAtMost(ctx, max(room, tinyBlob)); err != nil {
-			return fmt.Errorf("property %q: %w", p.Path, err)
+		// Several pipes may have one producer, which waits for all to be read, so
+		// they are read side by side, in their uploads.
+		if most := max(room, tinyBlob); sizes[i] <= most && (sizes[i] >= 0 || unknown == 1) {
+			if err := p.loadIfAtMost(ctx, most, sizes[i]); err != nil {
+				return fmt.Errorf("property %q: %w", p.Path, err)
+			}
 		}
 		room -= int64(len(p.data))
 		if p.streamed() {
@@ -42,12 +52,18 @@ func loadSmallBlobs(ctx context.Context, pieces []*piece, limit int64) error {
 	return nil
 }
 
-func (p *piece) loadIfAtMost(ctx context.Context, most int64) error {
-	source := p.blob.current()
-	size := source.size()
-	if size > most {
-		return nil
+// sizeHint also knows the size of a reader over memory.
+func sizeHint(s source) int64 {
+	if once, ok := s.(*readerSource); ok {
+		if inMemory, ok := once.reader.(interface{ Len() int }); ok {
+			return int64(inMemory.Len())
+		}
 	}
+	return s.size()
+}
+
+func (p *piece) loadIfAtMost(ctx context.Context, most, size int64) error {
+	source := p.blob.current()
 	if inMemory, ok := source.(*bytesSource); ok {
 		p.data, p.blob = inMemory.data, Blob{}
 		return nil

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"strconv"
 	"sync"
 	"unicode/utf8"
 	"unsafe"
@@ -44,6 +45,9 @@ func lift(v any) (document, error) {
 	l.out.Reset()
 	l.enc.Reset(&l.out, l.options)
 	err := json.MarshalEncode(&l.enc, v)
+	if err != nil {
+		err = fmt.Errorf("at %.200q: %w", l.nextPath(), err)
+	}
 	doc := document{body: bytes.TrimSuffix(l.out.Bytes(), []byte("\n")), pieces: l.pieces}
 	l.pieces = nil
 	if l.out.Cap() <= maxPooled {
@@ -51,6 +55,19 @@ func lift(v any) (document, error) {
 		lifters.Put(l)
 	}
 	return doc, err
+}
+
+// nextPath is the JSON Pointer of the value that the encoder was about to write.
+func (l *lifter) nextPath() jsontext.Pointer {
+	path := l.enc.StackPointer()
+	kind, written := l.enc.StackIndex(l.enc.StackDepth())
+	if written > 0 && (kind == '[' || atName(kind, written)) {
+		path = path.Parent()
+	}
+	if kind == '[' {
+		path = path.AppendToken(strconv.FormatInt(written, 10))
+	}
+	return path
 }
 
 // wants reports whether to lift a value. A user's marshaler may pass our
@@ -94,7 +111,9 @@ func (l *lifter) add(p *piece) error {
 	if err := l.enc.WriteToken(jsontext.String("")); err != nil {
 		return err
 	}
-	p.Path, p.at = string(l.enc.StackPointer()), int(l.enc.OutputOffset())-len(placeholder)
+	if l.enc.StackDepth() > 0 { // at the top, the offset would count a newline
+		p.Path, p.at = string(l.enc.StackPointer()), int(l.enc.OutputOffset())-len(placeholder)
+	}
 	l.pieces = append(l.pieces, p)
 	return nil
 }

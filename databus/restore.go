@@ -151,7 +151,7 @@ func (u *unwrapper) unwrapClaims(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if p.blob = (Blob{source}); c.Kind != KindStream {
+		if p.blob = (Blob{source: source}); c.Kind != KindStream {
 			eager = append(eager, p)
 		}
 	}

@@ -31,11 +31,20 @@ func (u uploader) upload(ctx context.Context, p *piece) error {
 	if !p.streamed() {
 		return u.putBytes(ctx, &p.Claim, p.data)
 	}
+	source := p.blob.current()
 	var err error
+	if p.head == nil && source.size() < 0 {
+		r, err := source.open(ctx)
+		if err != nil {
+			return err
+		}
+		p.head = &head{rest: r}
+	}
 	if p.head != nil {
 		err = u.putHead(ctx, &p.Claim, p.head)
+		p.head.start = nil
 	} else {
-		switch source := p.blob.current().(type) {
+		switch source := source.(type) {
 		case *bytesSource:
 			err = u.putBytes(ctx, &p.Claim, source.data)
 		case fileSource:
@@ -45,7 +54,7 @@ func (u uploader) upload(ctx context.Context, p *piece) error {
 		}
 	}
 	if err == nil {
-		p.becomes(Blob{&storedSource{store: u.store, cipher: u.cipher, claim: p.Claim, key: u.key(&p.Claim)}})
+		p.becomes(Blob{source: &storedSource{store: u.store, cipher: u.cipher, claim: p.Claim, key: u.key(&p.Claim)}})
 	}
 	return err
 }

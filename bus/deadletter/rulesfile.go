@@ -8,6 +8,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 	"time"
@@ -56,26 +57,16 @@ func ParseRules(text []byte) (Rules, error) {
 	if len(text) > maxRulesFile {
 		return Rules{}, fmt.Errorf("%w: rules can have 1 MiB at most", databus.ErrTooLarge)
 	}
-	var document, extra yaml.Node
-	decoder := yaml.NewDecoder(bytes.NewReader(text))
-	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-		return Rules{}, errors.New(`there are no rules; write "rules: []" if that is meant`)
-	} else if err != nil {
-		return Rules{}, err
+	top, err := parseYAML(text)
+	if err != nil {
+		return Rules{}, withLine(text, err)
 	}
-	if err := decoder.Decode(&extra); err == nil {
-		return Rules{}, at(&extra, errors.New("a second document starts here; put all rules in one list"))
-	} else if !errors.Is(err, io.EOF) {
-		return Rules{}, err
-	}
-
-	top := document.Content[0]
 	var head struct{ Version int }
 	if top.Decode(&head) == nil && head.Version > 1 { // before its keys are called unknown
 		return Rules{}, fmt.Errorf("rules of version %d: %w", head.Version, databus.ErrNewerFormat)
 	}
 	var list *yaml.Node
-	err := readFields(top, []field{
+	err = readFields(top, []field{
 		{"version", scalar(func(version string) error {
 			if version != "1" {
 				return errors.New("it must be 1")
@@ -101,6 +92,38 @@ func ParseRules(text []byte) (Rules, error) {
 	return rules, nil
 }
 
+var errNoRules = errors.New(`there are no rules; write "rules: []" if that is meant`)
+
+func parseYAML(text []byte) (*yaml.Node, error) {
+	var document, extra yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+		return nil, errNoRules
+	} else if err != nil {
+		return nil, err
+	}
+	if err := decoder.Decode(&extra); err == nil {
+		return nil, at(&extra, errors.New("a second document starts here; put all rules in one list"))
+	} else if !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	return document.Content[0], nil
+}
+
+// withLine finds the line of an error that the parser gave none, as for a value
+// that starts with "*": it ends the shortest start of text with the same error.
+func withLine(text []byte, err error) error {
+	if errors.Is(err, errNoRules) || strings.Contains(err.Error(), "line ") {
+		return err
+	}
+	lines := bytes.SplitAfter(text, []byte("\n"))
+	line := sort.Search(len(lines), func(n int) bool {
+		_, again := parseYAML(bytes.Join(lines[:n], nil))
+		return again != nil && again.Error() == err.Error()
+	})
+	return fmt.Errorf("line %d: %w", line, err)
+}
+
 func readRule(node *yaml.Node, name string) (rule, error) {
 	r := rule{name: name}
 	f := &r.filter
@@ -120,7 +143,12 @@ func readRule(node *yaml.Node, name string) (rule, error) {
 		{"endpoint", text(&f.Endpoint)},
 		{"type", text(&f.Type)},
 		{"reason", scalar(func(reason string) error { f.Reason = reason; return checkReason(reason) })},
-		{"error", scalar(func(pattern string) (err error) { f.Error, err = compileSelective(pattern); return err })},
+		{"error", func(value *yaml.Node) error {
+			if value.Style == 0 && value.LineComment != "" { // as in: order #12 failed
+				return errors.New(`a "#" cuts the pattern short; put the pattern in single quotes`)
+			}
+			return scalar(func(pattern string) (err error) { f.Error, err = compileSelective(pattern); return err })(value)
+		}},
 		{"older_than", duration(&f.OlderThan)},
 		{"keep", duration(&r.keep)},
 	})
@@ -132,7 +160,7 @@ func readRule(node *yaml.Node, name string) (rule, error) {
 
 // checkReason leaves out those of letters in review, which no rule matches.
 func checkReason(reason string) error {
-	known := []policy.Kind{policy.Failed, policy.Permanent, policy.Undecodable, policy.Corrupt, policy.Unavailable, policy.Unreadable, policy.Missing}
+	known := []policy.Kind{policy.Failed, policy.Permanent, policy.Undecodable, policy.Corrupt, policy.Unavailable, policy.Unreadable, policy.Missing, policy.Unsendable}
 	if !slices.Contains(known, policy.Kind(reason)) {
 		return fmt.Errorf("%.40q is not one of %q", reason, known)
 	}
@@ -192,7 +220,7 @@ func scalar(read func(string) error) func(*yaml.Node) error {
 			node = node.Alias
 		}
 		value := strings.TrimRight(node.Value, "\n") // as a block of text ends
-		if node.Kind != yaml.ScalarNode || node.ShortTag() == "!!null" || strings.TrimSpace(value) == "" {
+		if node.Kind != yaml.ScalarNode || node.Style&yaml.TaggedStyle != 0 || node.ShortTag() == "!!null" || strings.TrimSpace(value) == "" {
 			return errors.New("it needs one value; put a pattern in single quotes")
 		}
 		return read(value)

@@ -18,13 +18,14 @@ const counterRoot = "counters"
 type Identity struct {
 	Endpoint   databus.Destination
 	Message    uuid.UUID
-	Digest     string // of the envelope's body, as two messages may share an ID
+	Digest     string // of the envelope's type and body, as two messages may share an ID
 	Generation int    // how often it was replayed
 }
 
 // Identify returns the identity of an envelope at an endpoint.
 func Identify(endpoint databus.Destination, e *databus.Envelope, generation int) Identity {
-	return Identity{Endpoint: endpoint, Message: databus.MessageUUID(e.ID), Digest: databus.Digest(e.Body), Generation: generation}
+	digest := databus.Digest(fmt.Appendf(nil, "%q %q %s", e.Type, e.ContentType, databus.Digest(e.Body)))
+	return Identity{Endpoint: endpoint, Message: databus.MessageUUID(e.ID), Digest: digest, Generation: generation}
 }
 
 // Counter is what a message has been through. It enforces the limits when a
@@ -32,6 +33,8 @@ func Identify(endpoint databus.Destination, e *databus.Envelope, generation int)
 type Counter struct {
 	Attempts int `json:"attempts,omitzero"` // that failed
 	Crashes  int `json:"crashes,omitzero"`  // handlers in a row that never returned
+	// LostLeases counts the long handlers in a row that lost their lease.
+	LostLeases int `json:"lostLeases,omitzero"`
 	// Duplicated says that several copies are about, so that the counter must
 	// outlast the first of them to die.
 	Duplicated bool `json:"duplicated,omitzero"`

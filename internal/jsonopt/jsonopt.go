@@ -8,10 +8,9 @@ import (
 )
 
 // Options follow encoding/json, except that text which is not UTF-8 is refused
-// instead of altered, errors name their path, and nothing is escaped for HTML.
+// instead of altered, and nothing is escaped for HTML.
 var Options = json.JoinOptions(
 	jsonv1.DefaultOptionsV1(),
-	jsonv1.ReportErrorsWithLegacySemantics(false),
 	jsontext.AllowInvalidUTF8(false),
 	jsontext.EscapeForHTML(false),
 	jsontext.EscapeForJS(false),

@@ -202,6 +202,11 @@ func (r *runner) pace(ctx context.Context, paced chan<- *Lease) {
 }
 
 func (r *runner) serve(ctx context.Context, fresh <-chan *Lease) {
+	defer func() {
+		if ctx.Err() == nil { // a job ended the goroutine
+			go r.serve(ctx, fresh)
+		}
+	}()
 	for {
 		var l *Lease
 		select {

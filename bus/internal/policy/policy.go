@@ -2,6 +2,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -26,6 +27,8 @@ const (
 	Missing     Kind = "blob-not-found"
 	Crashing    Kind = "crashing"
 	Looping     Kind = "looping"
+	Outlasting  Kind = "outlasts-its-lease"
+	Unsendable  Kind = "unsendable"
 	spent       Kind = "spent" // not tried, as other copies used up its attempts
 )
 
@@ -60,12 +63,18 @@ type Decision struct {
 }
 
 const (
-	shortestWait = 5 * time.Second
-	longestWait  = 5 * time.Minute
-	maxJitter    = 0.1
-	keptFailures = 10
-	maxErrorText = 8 << 10
+	shortestWait  = 5 * time.Second
+	longestWait   = 5 * time.Minute
+	maxJitter     = 0.1
+	keptFailures  = 10
+	maxLostLeases = 10
+	maxErrorText  = 8 << 10
 )
+
+// LongRun is how long a handler must have run for the loss of its lease to
+// count against the message. An outage takes leases at any age; a broker's
+// limit on a handler's time is half an hour or more.
+const LongRun = 10 * time.Minute
 
 // Attempt is the number of a delivery's attempt. It only goes up, whichever of
 // the header and the counter is lost.
@@ -78,6 +87,8 @@ func (r Rules) Refuse(state wire.State, c ledger.Counter, redelivered bool) (Kin
 	switch {
 	case redelivered && c.Crashes >= r.MaxCrashes:
 		return Crashing, fmt.Errorf("its process ended %d times in a row while handling it", c.Crashes)
+	case redelivered && c.LostLeases >= maxLostLeases:
+		return Outlasting, fmt.Errorf("its handler lost the message's lease %d times in a row; it takes longer than the broker allows", c.LostLeases)
 	case state.Attempt > 0 && c.Duplicated && c.Attempts > len(r.Backoff) && len(c.Failures) > 0:
 		return spent, errors.New(c.Failures[len(c.Failures)-1].Error)
 	}
@@ -89,27 +100,33 @@ func (r Rules) Decide(f Failure) Decision {
 	attempt := Attempt(f.State, f.Counter)
 	d := Decision{Reason: f.Kind, State: f.State, Counter: f.Counter}
 	c := &d.Counter
-	c.Crashes, c.Attempts = 0, attempt-1
+	c.Crashes, c.LostLeases, c.Attempts = 0, 0, attempt-1
+
+	// Only the waits between tries count, and not the time for which a stopped
+	// endpoint or a backlog kept the message.
+	late := max(f.Time.Sub(earliest(f.Time, cmp.Or(f.State.Due, c.Due))), 0)
+	c.UnavailableSince = later(earliest(c.UnavailableSince, f.State.UnavailableSince), late)
+	c.MissingSince = later(earliest(c.MissingSince, f.State.MissingSince), late)
 
 	var delay time.Duration
 	switch f.Kind {
-	case Crashing:
+	case Crashing, Outlasting:
 		d.Letter = ledger.Review
 	case spent:
 		d.Letter, d.Reason = ledger.Dead, Failed
 	case Unavailable, Unreadable:
-		c.UnavailableSince = earliest(f.Time, c.UnavailableSince, f.State.UnavailableSince)
+		c.UnavailableSince = earliest(f.Time, c.UnavailableSince)
 		delay, d.Letter = waitOut(f.Time.Sub(c.UnavailableSince), r.MaxUnavailable)
 	case Missing:
-		c.MissingSince = earliest(f.Time, c.MissingSince, f.State.MissingSince)
+		c.MissingSince = earliest(f.Time, c.MissingSince)
 		delay, d.Letter = waitOut(f.Time.Sub(c.MissingSince), r.MaxMissing)
 		if !f.BlobsExpire.IsZero() && f.Time.After(f.BlobsExpire) {
 			d.Letter = ledger.Dead
 		}
 	default:
-		c.Attempts = attempt
+		c.Attempts, c.UnavailableSince, c.MissingSince = attempt, time.Time{}, time.Time{}
 		kept := c.Failures[max(0, len(c.Failures)-keptFailures+1):]
-		c.Failures = append(slices.Clip(kept), ledger.Failure{Time: f.Time, Attempt: attempt, Error: Shorten(f.Error)})
+		c.Failures = append(slices.Clip(kept), ledger.Failure{Time: f.Time, Attempt: attempt, Error: f.Error})
 		if f.Kind == Failed && attempt <= len(r.Backoff) {
 			delay = r.Backoff[attempt-1]
 		} else {
@@ -147,13 +164,19 @@ func waitOut(waited, limit time.Duration) (time.Duration, ledger.State) {
 	return min(max(waited, shortestWait), longestWait, limit-waited), ""
 }
 
-func earliest(t time.Time, others ...time.Time) time.Time {
-	for _, other := range others {
-		if !other.IsZero() && other.Before(t) {
-			t = other
-		}
+// earliest ignores a zero time.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
 	}
-	return t
+	return a
+}
+
+func later(t time.Time, by time.Duration) time.Time {
+	if t.IsZero() {
+		return t
+	}
+	return t.Add(by)
 }
 
 // Shorten makes an error's text fit a record, as valid UTF-8.

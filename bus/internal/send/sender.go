@@ -158,7 +158,7 @@ type Message struct {
 	Done func(error)
 }
 
-// queuedOverhead is about what a queued message takes besides its body.
+// queuedOverhead is about what a queued message takes besides its envelope.
 const queuedOverhead = 2 << 10
 
 // Enqueue starts sending m, which goes on until ctx ends. The route owns m's
@@ -167,7 +167,7 @@ func (r *Route) Enqueue(ctx context.Context, m Message) *Ticket {
 	t := &Ticket{Message: m, ctx: ctx, route: r, done: make(chan struct{})}
 	err := t.prepare()
 	if err == nil {
-		weight := min(int64(len(t.Envelope.Body))+queuedOverhead, r.sender.Budget)
+		weight := min(int64(t.Envelope.Len())+queuedOverhead, r.sender.Budget)
 		if err = r.sender.budgets[m.Class].Acquire(ctx, weight); err == nil {
 			t.weight = weight
 			r.lanes[m.Class].push(t)

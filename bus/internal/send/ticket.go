@@ -104,7 +104,7 @@ func (t *Ticket) givenUp() error {
 	switch {
 	case obstacle != nil: // as text: it may be another message's unknown outcome
 		return fmt.Errorf("%w: %w (%s)", kind, ended, obstacle.Error())
-	case t.inFlight:
+	case t.inFlight || errors.Is(ended, context.DeadlineExceeded): // it waited behind a silent batch
 		return fmt.Errorf("%w: %w", kind, ended)
 	}
 	return fmt.Errorf("not sent: %w", ended)
