@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/claimbus/claimbus/databus/ledger"
 )
@@ -112,10 +113,33 @@ var (
 // mask replaces the parts of an error that differ from one message to the next.
 func mask(text string) string {
 	text = text[:min(len(text), 4*maxPattern)] // masking shortens it
+	// The patterns are slow, so they see only runs of words that may vary.
+	var masked strings.Builder
+	start, end := 0, 0
+	for word := range strings.SplitAfterSeq(text, " ") {
+		if !strings.ContainsAny(word, "0123456789@") && !mayBeInTime(word) {
+			masked.WriteString(maskRun(text[start:end]))
+			masked.WriteString(word)
+			start = end + len(word)
+		}
+		end += len(word)
+	}
+	return clip(masked.String() + maskRun(text[start:]))
+}
+
+// mayBeInTime is true of the names of days, months and zones.
+func mayBeInTime(word string) bool {
+	return word == " " || strings.ContainsFunc(word, unicode.IsUpper)
+}
+
+func maskRun(text string) string {
+	if !strings.ContainsAny(text, "0123456789@") {
+		return text
+	}
 	text = times.ReplaceAllLiteralString(text, "<time>")
 	text = ids.ReplaceAllLiteralString(text, "<id>")
 	text = durations.ReplaceAllLiteralString(text, "<time>")
-	return clip(words.ReplaceAllStringFunc(text, func(word string) string {
+	return words.ReplaceAllStringFunc(text, func(word string) string {
 		switch {
 		case !strings.ContainsAny(word, "0123456789"):
 			return word
@@ -123,5 +147,5 @@ func mask(text string) string {
 			return "<id>"
 		}
 		return digits.ReplaceAllLiteralString(word, "<n>")
-	}))
+	})
 }

@@ -88,7 +88,7 @@ var padding = strings.Repeat(" and so on", 800)
 
 func (endless) Get(context.Context, string, int64) (io.ReadCloser, error) {
 	letters := strings.Map(func(r rune) rune { return 'a' + r%26 }, rand.Text())
-	return io.NopCloser(strings.NewReader(fmt.Sprintf("claimbus-ledger/1\n{\"error\":%q}\n", letters+padding))), nil
+	return io.NopCloser(strings.NewReader("claimbus-ledger/1\n" + `{"error":"order 12 of ` + letters + padding + `"}`)), nil
 }
 
 func TestAnalysisMemory(t *testing.T) {
