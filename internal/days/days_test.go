@@ -2,12 +2,11 @@ package days
 
 import (
 	"testing"
-	"time"
 )
 
 func TestParse(t *testing.T) {
-	for text, hours := range map[string]time.Duration{"0": 0, "120m": 2, "14d": 336, "1.5d": 36, "1d12h": 36, "36500d": 876000} {
-		if got, err := Parse(text); err != nil || got != hours*time.Hour {
+	for text, hours := range map[string]float64{"0": 0, "120m": 2, "14d": 336, "1.5d": 36, "1d12h": 36, "36500d": 876000} {
+		if got, err := Parse(text); err != nil || got.Hours() != hours {
 			t.Errorf("Parse(%q) = %v, %v", text, got, err)
 		}
 	}
