@@ -36,22 +36,20 @@ func sqliteDialect(prefix string) dialect {
 		longestPoll:  50 * time.Millisecond,
 
 		insert: func(ctx context.Context, db sqldb.Querier, targets, name string, rows batch) (routed bool, err error) {
-			insert, err := db.(*sql.Tx).PrepareContext(ctx, named(prefix,
-				"WITH target AS ("+targets+") INSERT INTO @messages (queue, visible_at, frame) SELECT queue, "+now+" + ?2, ?3 FROM target"))
+			tx := db.(*sql.Tx)
+			// The first row takes the write lock, and finds the queues and the time.
+			first, err := tx.QueryContext(ctx, named(prefix, "WITH target AS ("+targets+") INSERT INTO @messages (queue, visible_at, frame) "+
+				"SELECT queue, "+now+" + ?2, ?3 FROM target RETURNING queue, visible_at - ?2"), name, rows.delays[0], rows.frames[0])
 			if err != nil {
 				return false, err
 			}
-			defer insert.Close()
-			// The transaction has the write lock after the first row, so the rest cannot
-			// block, and watching a context costs the driver a goroutine for each.
-			locked := context.WithoutCancel(ctx)
-			for i, frame := range rows.frames {
-				if routed, err = changedRows(insert.ExecContext(ctx, name, rows.delays[i], frame)); !routed {
-					break
-				}
-				ctx = locked
+			queues, sentAt, err := scanTargets(first)
+			if err != nil || len(queues) == 0 {
+				return false, err
 			}
-			return routed, err
+			// The rest cannot block, and watching a context costs the driver a goroutine
+			// for each.
+			return true, insertRest(context.WithoutCancel(ctx), tx, prefix, queues, sentAt, rows)
 		},
 		insertNeedsTx: true,
 		array:         jsonArray,
@@ -66,6 +64,39 @@ func sqliteDialect(prefix string) dialect {
 		release: named(prefix, "UPDATE @messages SET visible_at = 0"+matched),
 		extend:  named(prefix, "UPDATE @messages SET visible_at = "+now+" + ?3"+matched),
 	}
+}
+
+func scanTargets(rows *sql.Rows) (queues []string, sentAt int64, err error) {
+	defer rows.Close()
+	for rows.Next() {
+		var queue string
+		if err := rows.Scan(&queue, &sentAt); err != nil {
+			return nil, 0, err
+		}
+		queues = append(queues, queue)
+	}
+	return queues, sentAt, rows.Err()
+}
+
+// insertRest stores all rows but the first. Plain VALUES cost SQLite a quarter
+// less than a SELECT for each.
+func insertRest(ctx context.Context, tx *sql.Tx, prefix string, queues []string, sentAt int64, rows batch) error {
+	if len(rows.frames) == 1 {
+		return nil
+	}
+	insert, err := tx.PrepareContext(ctx, named(prefix, "INSERT INTO @messages (queue, visible_at, frame) VALUES (?1, ?2, ?3)"))
+	if err != nil {
+		return err
+	}
+	defer insert.Close()
+	for i := 1; i < len(rows.frames); i++ {
+		for _, queue := range queues {
+			if _, err := insert.ExecContext(ctx, queue, sentAt+rows.delays[i], rows.frames[i]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func jsonArray(numbers []int64) any {
