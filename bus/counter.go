@@ -38,11 +38,24 @@ func (d *delivery) writeCounter(ctx context.Context) error {
 	return d.ep.bus.ledger.SetCounter(ctx, d.identity(), d.counter)
 }
 
+// secondDelivery is what a whole prefetch comes back as after one lost
+// connection. Counting a crash for each would take three store calls a message.
+const secondDelivery = 2
+
+// excused reports whether this is the nth delivery, on an endpoint that lets the
+// second go unwatched. A lower limit would leave no turn for running alone.
+func (d *delivery) excused(nth int) bool {
+	return d.lease.Deliveries == nth && d.ep.rules.MaxCrashes > secondDelivery
+}
+
 // presumeCrash counts a crash ahead of the handler, since none can be counted after.
 func (d *delivery) presumeCrash(ctx context.Context) error {
 	pardon := d.counter
 	if pardon.Crashes = 0; !d.opaque {
 		d.pardon.Store(&pardon)
+	}
+	if d.counter.Crashes == 0 && d.excused(secondDelivery+1) {
+		d.counter.Crashes++ // for the delivery before, which was not watched
 	}
 	d.counter.Crashes++
 	return d.persist(ctx, func() error { return d.writeCounter(ctx) })

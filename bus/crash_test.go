@@ -7,6 +7,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -84,4 +86,34 @@ func consumeUntilKilled(w *world, dir string) {
 	}()
 	w.must(ep.Run(running))
 	equal(w, "why it stopped", running.Err(), context.Canceled)
+}
+
+func TestOneLostConnectionCostsNoStoreCalls(t *testing.T) {
+	simply(t, func(w *world) {
+		const prefetched = 50
+		b := w.open(bus.Config{})
+		for n := range prefetched {
+			w.send(b, Scan{N: n})
+		}
+		lost, err := w.broker.OpenReceiver(ctx, "work", prefetched)
+		w.must(err)
+		for taken := 0; taken < prefetched; {
+			deliveries, err := lost.Receive(ctx, prefetched)
+			w.must(err)
+			taken += len(deliveries)
+		}
+		w.must(lost.Close())
+
+		var counterCalls atomic.Int64
+		w.disk.fault.set(func(key string) error {
+			if strings.HasPrefix(key, "counters/") {
+				counterCalls.Add(1)
+			}
+			return nil
+		})
+		handled := serve[Scan](w, b, bus.EndpointConfig{}, nil)
+		w.after(time.Minute)
+		equal(w, "handled", len(handled.all()), prefetched)
+		equal(w, "calls for counters", counterCalls.Load(), 0)
+	})
 }

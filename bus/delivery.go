@@ -119,7 +119,8 @@ func (d *delivery) guarded() (f *failure, err error) {
 	if err := d.hold(waiting); err != nil {
 		return nil, err
 	}
-	if d.lease.Redelivered || d.state.Attempt > 0 {
+	watched := d.lease.Redelivered && !d.excused(secondDelivery)
+	if watched || d.state.Attempt > 0 {
 		if err := d.readCounter(waiting); err != nil {
 			return nil, err
 		}
@@ -152,7 +153,7 @@ func (d *delivery) guarded() (f *failure, err error) {
 	if err := d.lease.Context().Err(); err != nil {
 		return nil, err
 	}
-	if d.lease.Redelivered {
+	if watched {
 		if err := d.presumeCrash(waiting); err != nil {
 			return nil, err
 		}

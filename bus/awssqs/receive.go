@@ -81,7 +81,7 @@ func delivery(m types.Message) (d *transport.Delivery, due time.Time, early bool
 		early = receives == 1
 		receives--
 	}
-	d.Redelivered = receives > 1
+	d.Redelivered, d.Deliveries = receives > 1, receives
 	return d, due, early
 }
 

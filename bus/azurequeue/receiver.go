@@ -71,7 +71,8 @@ func (r *receiver) delivery(m *azqueue.DequeuedMessage) *transport.Delivery {
 			e.Body = body
 		}
 	}
-	d := &transport.Delivery{Envelope: e, Redelivered: cloudqueue.Value(m.DequeueCount) > 1, Receipt: held}
+	deliveries := int(cloudqueue.Value(m.DequeueCount))
+	d := &transport.Delivery{Envelope: e, Redelivered: deliveries > 1, Deliveries: deliveries, Receipt: held}
 	if err != nil {
 		d.Malformed = fmt.Errorf("azqueue: %w", err)
 	}

@@ -46,6 +46,7 @@ func driverTests() map[string]func(*fixture) {
 		"Inspect":               testInspect,
 		"WrongLogin":            testWrongLogin,
 		"SettlingOutOfOrder":    testSettlingOutOfOrder,
+		"DeliveryCount":         testDeliveryCount,
 		"PrefetchChanges":       testPrefetchChanges,
 		"OneWriteForABatch":     testOneWriteForABatch,
 		"Outage":                testOutage,
@@ -282,5 +283,18 @@ func testOneWriteForABatch(f *fixture) {
 	f.must(send(f.ctx, tr, q, messages(200)...)...)
 	if n := writes.Load(); n > 2 { // one may be a heartbeat
 		f.Errorf("a batch took %d writes", n)
+	}
+}
+
+func testDeliveryCount(f *fixture) {
+	tr := f.open()
+	q := f.queue(tr)
+	f.must(send(f.ctx, tr, q, message(1))...)
+	for want := 1; want <= 3; want++ {
+		r := f.receiver(tr, q, 1)
+		if got := f.receive(r, 1)[0].Deliveries; got != want {
+			f.Errorf("delivery %d is counted as %d", want, got)
+		}
+		f.must(r.Close())
 	}
 }

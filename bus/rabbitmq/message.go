@@ -95,6 +95,17 @@ func decode(d *amqp.Delivery) (transport.Envelope, error) {
 	return e, nil
 }
 
+// deliveryCount is zero for a redelivery from a queue that keeps no count.
+func deliveryCount(d *amqp.Delivery) int {
+	if !d.Redelivered {
+		return 1
+	}
+	if earlier, _ := d.Headers["x-delivery-count"].(int64); earlier > 0 {
+		return int(earlier) + 1
+	}
+	return 0
+}
+
 // headerText renders the typed values that other software puts in headers.
 func headerText(value any) string {
 	switch v := value.(type) {

@@ -115,7 +115,7 @@ func (r *receiver) collect(c *consumer, deliveries <-chan amqp.Delivery) {
 	defer close(c.stopped)
 	for d := range deliveries {
 		rc := &receipt{owner: r, tag: d.DeliveryTag}
-		rc.delivery = transport.Delivery{Redelivered: d.Redelivered, Lost: r.channel.closed, Receipt: rc}
+		rc.delivery = transport.Delivery{Redelivered: d.Redelivered, Deliveries: deliveryCount(&d), Lost: r.channel.closed, Receipt: rc}
 		rc.delivery.Envelope, rc.delivery.Malformed = decode(&d)
 
 		r.mu.Lock()

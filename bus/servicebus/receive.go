@@ -60,7 +60,7 @@ func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Deliver
 	ds := make([]*transport.Delivery, len(msgs))
 	for i, m := range msgs {
 		r.locks.hold(r, m, m.LockedUntil)
-		ds[i] = &transport.Delivery{Redelivered: m.DeliveryCount > 1, Receipt: m}
+		ds[i] = &transport.Delivery{Redelivered: m.DeliveryCount > 1, Deliveries: int(m.DeliveryCount), Receipt: m}
 		if ds[i].Envelope, err = decode(m); err != nil {
 			ds[i].Malformed = fmt.Errorf("azservicebus: %w", err)
 		}

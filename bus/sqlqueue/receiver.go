@@ -124,7 +124,7 @@ func (r *receiver) lease(ctx context.Context, limit int) ([]*transport.Delivery,
 		if err := rows.Scan(&given.id, &given.deliveries, &frame, &r.floor); err != nil {
 			return err
 		}
-		d := &transport.Delivery{Redelivered: given.deliveries > 1, Receipt: given}
+		d := &transport.Delivery{Redelivered: given.deliveries > 1, Deliveries: int(given.deliveries), Receipt: given}
 		d.Envelope, _, d.Malformed = transport.Unframe(frame)
 		ds = append(ds, d)
 		return nil

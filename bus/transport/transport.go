@@ -153,6 +153,9 @@ type Delivery struct {
 	Envelope
 	// Redelivered says that this copy may have been delivered before.
 	Redelivered bool
+	// Deliveries counts how often the broker has delivered this copy, this time
+	// included. Zero means that the driver cannot tell.
+	Deliveries int
 	// Lost, if not nil, is closed when the delivery can no longer be settled.
 	Lost <-chan struct{}
 	// Malformed says why the driver could not undo its own framing. Body then

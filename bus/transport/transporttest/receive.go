@@ -44,6 +44,9 @@ func (f *fixture) expectRedelivery(r transport.Receiver, want transport.Outgoing
 	if f.compare(d, want.Envelope); !d.Redelivered {
 		f.Error("a redelivery is not marked as one")
 	}
+	if d.Deliveries == 1 {
+		f.Error("a redelivery is counted as the first delivery")
+	}
 	return d
 }
 
