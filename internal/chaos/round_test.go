@@ -3,7 +3,6 @@
 package chaos
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -182,7 +181,11 @@ func (r *round) release(total int) { r.locked(func() { r.released = uint64(total
 func (r *round) await(every time.Duration, left func() int) bool {
 	least, since := left(), time.Now()
 	for least > 0 && time.Since(since) < patience && !r.Failed() {
-		_ = pause.For(context.Background(), every)
+		// A test that times out runs no cleanup, and would leave its servers running.
+		if deadline, ok := r.Deadline(); ok && time.Until(deadline) < 20*time.Second {
+			r.Fatal("out of time: raise -timeout")
+		}
+		time.Sleep(every)
 		if n := left(); n < least {
 			least, since = n, time.Now()
 		}
