@@ -116,7 +116,10 @@ type Outgoing struct {
 type Receiver interface {
 	// Receive waits for at least one message, and returns at most limit. After
 	// any error but the context's, the bus calls Receive no more, settles what
-	// it still has, closes the receiver and opens another.
+	// it still has, closes the receiver and opens another. That can take
+	// hours, so with no Caps.Lease, whatever was taken from the queue and not
+	// returned must go back to it now, or a [Pusher]'s at SetPrefetch(0): nothing
+	// keeps the blobs of a message that neither the bus nor Ready can see.
 	Receive(ctx context.Context, limit int) ([]*Delivery, error)
 
 	// Settle applies op to up to Caps.MaxBatch deliveries, and sets errs[i] for

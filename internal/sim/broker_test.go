@@ -192,7 +192,10 @@ func (r *receiver) Receive(ctx context.Context, limit int) (deliveries []*transp
 		}
 	}
 	if err != nil {
-		return nil, err // what was taken is lost on the way
+		for _, d := range deliveries { // lost on the way
+			r.fumbled(d)
+		}
+		return nil, err
 	}
 	return deliveries, nil
 }
@@ -239,16 +242,20 @@ func (r *receiver) Settle(ctx context.Context, op transport.Op, ds []*transport.
 			})
 			return err
 		})
-		// With no leases, a settlement fails only by a broken channel, which hands
-		// the message back.
-		if errs[i] != nil && b.caps.Lease == 0 {
-			b.update(r.queue, func() {
-				if q.delivery == d {
-					q.release()
-				}
-			})
+		if errs[i] != nil {
+			r.fumbled(d)
 		}
 	}
+}
+
+// fumbled follows a failed call. A delivery stays hidden until its lease ends.
+// With no leases, a call fails only by a broken channel, which hands it back.
+func (r *receiver) fumbled(d *transport.Delivery) {
+	r.broker.update(r.queue, func() {
+		if q := d.Receipt.(*queued); q.delivery == d && r.broker.caps.Lease == 0 {
+			q.release()
+		}
+	})
 }
 
 func (q *queued) release() { q.visible, q.holder, q.delivery = time.Now(), nil, nil }
