@@ -105,3 +105,21 @@ func testOwnMark(t *testing.T, open func() st.Database) {
 		t.Errorf("another database's relay moved the mark to %v", mark)
 	}
 }
+
+func testDamagedMarks(t *testing.T, open func() st.Database) {
+	f, ctx := plainFixture(t, open()), t.Context()
+	f.publish("placed")
+	marks, err := f.bus.Ledger().Marks(ctx, "")
+	st.Must(t, err)
+	for key, record := range map[string]string{
+		"marks/queue.a/queue.a":                         "torn",
+		"marks/queue.b/queue.b":                         "claimbus-ledger/2\n",
+		"marks/topic.placed/" + string(marks[0].Holder): "torn",
+	} {
+		st.Must(t, f.bus.Store().PutBytes(ctx, key, []byte(record)))
+	}
+	st.Must(t, f.MoveMarks(ctx))
+	if f.mark("placed").IsZero() {
+		t.Error("the outbox's mark did not move")
+	}
+}

@@ -105,23 +105,47 @@ func (l *Ledger) EnsureMark(ctx context.Context, to databus.Destination, holder 
 
 // Marks reads the marks of a destination, or of all if to is empty.
 func (l *Ledger) Marks(ctx context.Context, to databus.Destination) ([]Mark, error) {
+	listed, err := l.listMarks(ctx, to)
+	if err != nil {
+		return nil, err
+	}
 	var marks []Mark
+	for _, mark := range listed {
+		var record markRecord
+		if err := l.read(ctx, markKey(mark.Destination, mark.Holder), &record); errors.Is(err, blobstore.ErrNotFound) {
+			continue // forgotten meanwhile
+		} else if err != nil {
+			return nil, err
+		}
+		mark.CaughtUp = record.CaughtUp
+		marks = append(marks, mark)
+	}
+	return marks, nil
+}
+
+// MarkedBy lists the destinations on which a holder has a mark. It reads no
+// mark, so a damaged one cannot stop it.
+func (l *Ledger) MarkedBy(ctx context.Context, holder Holder) (marked []databus.Destination, err error) {
+	listed, err := l.listMarks(ctx, "")
+	for _, mark := range listed {
+		if mark.Holder == holder {
+			marked = append(marked, mark.Destination)
+		}
+	}
+	return marked, err
+}
+
+// listMarks returns only what the keys say.
+func (l *Ledger) listMarks(ctx context.Context, to databus.Destination) (marks []Mark, err error) {
 	for entry, err := range l.store.Walk(ctx, path.Join(markRoot, string(to))) {
 		if err != nil {
 			return nil, err
 		}
 		dir, holder := path.Split(entry.Key)
 		destination, ok := databus.ParseDestination(path.Base(dir))
-		if !ok || markKey(destination, Holder(holder)) != entry.Key {
-			continue
+		if ok && markKey(destination, Holder(holder)) == entry.Key {
+			marks = append(marks, Mark{Destination: destination, Holder: Holder(holder)})
 		}
-		var record markRecord
-		if err := l.read(ctx, entry.Key, &record); errors.Is(err, blobstore.ErrNotFound) {
-			continue // forgotten meanwhile
-		} else if err != nil {
-			return nil, err
-		}
-		marks = append(marks, Mark{Destination: destination, Holder: Holder(holder), CaughtUp: record.CaughtUp})
 	}
 	return marks, nil
 }

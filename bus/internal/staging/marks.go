@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/zeebo/xxh3"
@@ -54,8 +53,8 @@ func (t *Table) committedBy(ctx context.Context) (time.Time, error) {
 // MoveMarks tells the janitor how far the outbox has caught up.
 func (t *Table) MoveMarks(ctx context.Context) error {
 	// From the store, because a send that was rolled back leaves a mark and no row.
-	marks, err := t.marks(ctx)
-	if err != nil || len(marks) == 0 {
+	marked, err := t.bus.Ledger().MarkedBy(ctx, t.holder())
+	if err != nil || len(marked) == 0 {
 		return err
 	}
 	// In this order, a transaction that commits meanwhile shows in one or the other.
@@ -67,17 +66,14 @@ func (t *Table) MoveMarks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, mark := range marks {
-		caughtUp := committed
+	for _, to := range marked {
+		mark := ledger.Mark{Destination: to, Holder: t.holder(), CaughtUp: committed}
 		for _, b := range backlogs {
-			if b.Destination == mark.Destination && b.Oldest.Before(caughtUp) {
-				caughtUp = b.Oldest
+			if b.Destination == to && b.Oldest.Before(mark.CaughtUp) {
+				mark.CaughtUp = b.Oldest
 			}
 		}
-		if !caughtUp.Equal(mark.CaughtUp) {
-			mark.CaughtUp = caughtUp
-			err = errors.Join(err, t.bus.Ledger().SetMark(ctx, mark))
-		}
+		err = errors.Join(err, t.bus.Ledger().SetMark(ctx, mark))
 	}
 	return err
 }
@@ -85,14 +81,9 @@ func (t *Table) MoveMarks(ctx context.Context) error {
 // ForgetMarks deletes the outbox's marks. Call it only while the table is empty
 // and no process can send.
 func (t *Table) ForgetMarks(ctx context.Context) error {
-	marks, err := t.marks(ctx)
-	for _, mark := range marks {
-		err = errors.Join(err, t.bus.Ledger().ForgetMark(ctx, mark.Destination, mark.Holder))
+	marked, err := t.bus.Ledger().MarkedBy(ctx, t.holder())
+	for _, to := range marked {
+		err = errors.Join(err, t.bus.Ledger().ForgetMark(ctx, to, t.holder()))
 	}
 	return err
-}
-
-func (t *Table) marks(ctx context.Context) ([]ledger.Mark, error) {
-	marks, err := t.bus.Ledger().Marks(ctx, "")
-	return slices.DeleteFunc(marks, func(m ledger.Mark) bool { return m.Holder != t.holder() }), err
 }
