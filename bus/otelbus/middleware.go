@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -27,14 +28,17 @@ const (
 // errPanic stands for the result of a call that did not return.
 var errPanic = errors.New("panic")
 
+// text makes a string UTF-8, as OTLP cannot export a batch with one that is not.
+func text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
+
 func (o *observer) send(next bus.SendFunc) bus.SendFunc {
 	return func(ctx context.Context, m *bus.Outgoing) error {
 		name := "send"
 		if m.To.Topic {
 			name = "publish"
 		}
-		destination := semconv.MessagingDestinationName(m.To.Name)
-		ctx, op := o.start(ctx, name+" "+m.To.Name, []attribute.KeyValue{
+		destination := semconv.MessagingDestinationName(text(m.To.Name))
+		ctx, op := o.start(ctx, name+" "+text(m.To.Name), []attribute.KeyValue{
 			o.system, destination, semconv.MessagingOperationName(name), semconv.MessagingOperationTypeSend,
 		}, trace.WithSpanKind(trace.SpanKindProducer))
 		o.propagator.Inject(ctx, propagation.MapCarrier(m.Headers))
@@ -43,7 +47,7 @@ func (o *observer) send(next bus.SendFunc) bus.SendFunc {
 		defer func() {
 			fit, moved := describe(m.Report)
 			if op.span.IsRecording() {
-				op.span.SetAttributes(semconv.MessagingMessageID(m.ID), typeKey.String(m.Type))
+				op.span.SetAttributes(semconv.MessagingMessageID(text(m.ID)), typeKey.String(text(m.Type)))
 				if err == nil {
 					op.span.SetAttributes(semconv.MessagingMessageBodySizeKey.Int64(m.Report.Size), fit, movedKey.Int64(moved))
 				}
@@ -79,14 +83,14 @@ func (o *observer) handle(next bus.HandleFunc) bus.HandleFunc {
 	return func(ctx context.Context, m *bus.Incoming) error {
 		source, attributes := m.Queue, []attribute.KeyValue{o.system, semconv.MessagingOperationName("process"), semconv.MessagingOperationTypeProcess}
 		if m.Topic != "" {
-			source, attributes = m.Topic, append(attributes, semconv.MessagingDestinationSubscriptionName(m.Queue))
+			source, attributes = text(m.Topic), append(attributes, semconv.MessagingDestinationSubscriptionName(m.Queue))
 		}
 		// A span round the endpoint's Run is no parent for all that it ever handles.
 		ctx = o.propagator.Extract(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), propagation.MapCarrier(m.Headers))
 		ctx, op := o.start(ctx, "process "+source, append(attributes, semconv.MessagingDestinationName(source)),
 			trace.WithSpanKind(trace.SpanKindConsumer), trace.WithLinks(trace.LinkFromContext(ctx)))
 		if op.span.IsRecording() {
-			op.span.SetAttributes(semconv.MessagingMessageID(m.ID), typeKey.String(m.Type), attemptKey.Int(m.Attempt))
+			op.span.SetAttributes(semconv.MessagingMessageID(text(m.ID)), typeKey.String(text(m.Type)), attemptKey.Int(m.Attempt))
 		}
 
 		err := errPanic
@@ -113,7 +117,7 @@ func (op operation) end(ctx context.Context, err error, count metric.Int64Counte
 		kind := errorType(err)
 		op.attributes = append(slices.Clip(op.attributes), kind)
 		op.span.SetAttributes(kind)
-		op.span.SetStatus(codes.Error, err.Error())
+		op.span.SetStatus(codes.Error, text(err.Error()))
 	}
 	if count.Enabled(ctx) || duration.Enabled(ctx) {
 		attributes := metric.WithAttributes(op.attributes...)

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"unicode/utf8"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -22,6 +23,7 @@ import (
 	"github.com/claimbus/claimbus/bus"
 	_ "github.com/claimbus/claimbus/bus/memqueue"
 	"github.com/claimbus/claimbus/bus/otelbus"
+	"github.com/claimbus/claimbus/bus/transport"
 )
 
 type Order struct{ Data []byte }
@@ -254,4 +256,32 @@ func TestWithNoProviderMessagesAreUnchanged(t *testing.T) {
 	if got := <-headers; len(got) > 0 {
 		t.Errorf("got the headers %v", got)
 	}
+}
+
+// An exporter refuses a whole batch for one string that is not UTF-8.
+func TestTextsFromMessagesAreUTF8(t *testing.T) {
+	run(t, func(f *fixture) {
+		ep := f.bus.Endpoint("orders", bus.EndpointConfig{})
+		bus.HandleRaw(ep, func(context.Context, *bus.Message[[]byte]) error { return errors.New("bad \xff") })
+		f.must(ep.Declare(f.Context()))
+		errs := make([]error, 1)
+		foreign := transport.Envelope{ID: "id\xff", Type: "type\xff", Headers: map[string]string{"claimbus-topic": "topic\xff"}, Body: []byte("{}")}
+		f.bus.Transport().Send(f.Context(), transport.Address{Name: "orders"}, []transport.Outgoing{{Envelope: foreign}}, errs)
+		f.must(errs[0])
+		f.runFor(f.Context(), time.Second, ep)
+
+		spans := f.spans.Ended()
+		if len(spans) != 1 {
+			f.Fatalf("there are %d spans", len(spans))
+		}
+		texts := []string{spans[0].Name(), spans[0].Status().Description}
+		for _, a := range spans[0].Attributes() {
+			texts = append(texts, a.Value.AsString())
+		}
+		for _, text := range texts {
+			if !utf8.ValidString(text) {
+				f.Errorf("the span has %q", text)
+			}
+		}
+	})
 }
