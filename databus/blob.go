@@ -45,6 +45,14 @@ func FromBytes(b []byte) Blob { return Blob{source: &bytesSource{b}} }
 // FromFile returns a Blob of the file at path, which is read on each send.
 func FromFile(path string) Blob { return Blob{source: fileSource(path)} }
 
+// FromFileWithProgress is [FromFile] that reports, during an upload, how many of
+// the file's bytes the store has read. Calls come one at a time, and the count
+// only grows, also if the upload is tried again. A file that rides in the
+// message, or has no size, such as a pipe, gets no calls.
+func FromFileWithProgress(path string, progress func(bytes int64)) Blob {
+	return Blob{source: &watchedSource{fileSource(path), progress}}
+}
+
 // FromReader returns a Blob of what r yields. r is read once, and not closed.
 // After a send has read it all, the Blob stands for what that send stored.
 func FromReader(r io.Reader) Blob { return Blob{source: &readerSource{reader: r}} }
@@ -128,6 +136,11 @@ func (s fileSource) open(context.Context) (io.ReadCloser, error) {
 		return nil, err
 	}
 	return f, nil
+}
+
+type watchedSource struct {
+	fileSource
+	progress func(bytes int64)
 }
 
 type readerSource struct {

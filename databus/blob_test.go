@@ -151,6 +151,41 @@ func TestAFileThatChangesDuringItsSendIsRefused(t *testing.T) {
 	}
 }
 
+// failingOnce loses its first put half-way.
+type failingOnce struct {
+	blobstore.Driver
+	failed bool
+}
+
+func (f *failingOnce) Put(ctx context.Context, key string, r io.Reader, size int64) error {
+	if f.failed {
+		return f.Driver.Put(ctx, key, r, size)
+	}
+	f.failed = true
+	_, _ = io.CopyN(io.Discard, r, 100_000)
+	return blobstore.ErrUnavailable
+}
+
+func TestProgressOnlyGrowsThroughARetriedUpload(t *testing.T) {
+	for _, data := range [][]byte{noise(1, 2<<20), []byte(prose(1, 2<<20))} {
+		driver := &failingOnce{Driver: memstore.New().Driver()}
+		f := setup(t, databus.Config{Store: blobstore.New(driver)})
+		var last int64
+		e, _ := f.fit(upload{File: databus.FromFileWithProgress(writeFile(t, data), func(bytes int64) {
+			if bytes <= last {
+				t.Errorf("the progress went from %d to %d", last, bytes)
+			}
+			last = bytes
+		})}, 1024)
+		var got upload
+		must(t, f.Restore(ctx, e, &got))
+		restored, err := readBlob(got.File)
+		if err != nil || !bytes.Equal(restored, data) || !driver.failed || last != int64(len(data)) {
+			t.Errorf("got %d of %d bytes (%v), and the progress ended at %d", len(restored), len(data), err, last)
+		}
+	}
+}
+
 func TestADamagedBlobNeverEndsCleanly(t *testing.T) {
 	for name, damage := range map[string]func([]byte) []byte{
 		"emptied":   func([]byte) []byte { return nil },

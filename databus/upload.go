@@ -48,7 +48,9 @@ func (u uploader) upload(ctx context.Context, p *piece) error {
 		case *bytesSource:
 			err = u.putBytes(ctx, &p.Claim, source.data)
 		case fileSource:
-			err = u.putFile(ctx, &p.Claim, string(source))
+			err = u.putFile(ctx, &p.Claim, string(source), nil)
+		case *watchedSource:
+			err = u.putFile(ctx, &p.Claim, string(source.fileSource), source.progress)
 		case *storedSource:
 			err = u.putCopy(ctx, &p.Claim, source)
 		}
@@ -97,7 +99,7 @@ func (u uploader) putBytes(ctx context.Context, c *Claim, data []byte) error {
 	return u.store.PutBytes(ctx, u.key(c), encoded.Bytes())
 }
 
-func (u uploader) putFile(ctx context.Context, c *Claim, path string) error {
+func (u uploader) putFile(ctx context.Context, c *Claim, path string, progress func(int64)) error {
 	f, err := os.Open(path)
 	if err != nil {
 		return err
@@ -109,10 +111,10 @@ func (u uploader) putFile(ctx context.Context, c *Claim, path string) error {
 	}
 	c.Size = before.Size()
 	u.name(c, f, c.Size)
-	if u.verbatim(c) {
-		err = u.putVerbatimFile(ctx, c, f)
+	if uploaded := watch(f, progress); u.verbatim(c) {
+		err = u.putVerbatimFile(ctx, c, f, uploaded)
 	} else {
-		err = u.putSeekable(ctx, c, f)
+		err = u.putSeekable(ctx, c, uploaded)
 	}
 	after, statErr := f.Stat()
 	if statErr == nil && (after.Size() != before.Size() || !after.ModTime().Equal(before.ModTime())) {
@@ -122,11 +124,12 @@ func (u uploader) putFile(ctx context.Context, c *Claim, path string) error {
 }
 
 // putVerbatimFile hands the file to the driver, which may upload its parts in
-// parallel with no buffers, and hashes it meanwhile.
-func (u uploader) putVerbatimFile(ctx context.Context, c *Claim, f *os.File) error {
+// parallel with no buffers, and hashes it meanwhile. uploaded is f as the driver
+// is to read it.
+func (u uploader) putVerbatimFile(ctx context.Context, c *Claim, f *os.File, uploaded seekable) error {
 	key, size := u.key(c), c.Size
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return u.store.Put(ctx, key, f, size) })
+	group.Go(func() error { return u.store.Put(ctx, key, uploaded, size) })
 	group.Go(func() error {
 		hash := xxh3.New()
 		_, err := copyStream(ctx, hash, io.NewSectionReader(f, 0, size))

@@ -35,11 +35,11 @@ func sweepEmbedded(ctx context.Context, env *cli.Env, b *bus.Bus) {
 
 func showsProgress() bool { return cli.IsTerminal(os.Stderr) }
 
-// withProgress draws a bar on a terminal while r is read, until done is called.
-// size is -1 if unknown.
-func withProgress(r io.Reader, name string, size int64) (counted io.Reader, done func()) {
+// progressBar returns what draws a bar on a terminal, until done is called.
+// Elsewhere draw is nil. size is -1 if unknown.
+func progressBar(name string, size int64) (draw func(bytes int64), done func()) {
 	if !showsProgress() {
-		return r, func() {}
+		return nil, func() {}
 	}
 	if size <= 0 {
 		size = -1 // files in /proc say zero
@@ -50,13 +50,26 @@ func withProgress(r io.Reader, name string, size int64) (counted io.Reader, done
 		progressbar.OptionShowBytes(true), progressbar.OptionUseIECUnits(true), progressbar.OptionShowCount(),
 		progressbar.OptionShowTotalBytes(false), progressbar.OptionFullWidth(),
 		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
-	return io.TeeReader(r, barWriter{bar}), func() { _ = bar.Finish() }
+	// A failure to draw must not fail the transfer.
+	return func(bytes int64) { _ = bar.Set64(bytes) }, func() { _ = bar.Finish() }
 }
 
-// barWriter keeps a failure to draw from failing the transfer.
-type barWriter struct{ bar *progressbar.ProgressBar }
+// withProgress draws a [progressBar] while r is read.
+func withProgress(r io.Reader, name string, size int64) (counted io.Reader, done func()) {
+	draw, done := progressBar(name, size)
+	if draw == nil {
+		return r, done
+	}
+	return io.TeeReader(r, &barWriter{draw: draw}), done
+}
 
-func (w barWriter) Write(p []byte) (int, error) {
-	_ = w.bar.Add(len(p))
+type barWriter struct {
+	draw  func(bytes int64)
+	bytes int64
+}
+
+func (w *barWriter) Write(p []byte) (int, error) {
+	w.bytes += int64(len(p))
+	w.draw(w.bytes)
 	return len(p), nil
 }

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
@@ -142,43 +140,19 @@ func (c *sendCommand) send(ctx context.Context, b *bus.Bus, path string) (sentFi
 func openSource(path, name string) (data databus.Blob, done func(), err error) {
 	f := os.Stdin
 	if path != stdinPath {
+		info, err := os.Stat(path)
+		if err != nil {
+			return data, nil, err
+		}
+		if info.Mode().IsRegular() && info.Size() > 0 {
+			// Unlike a stream, it can be uploaded in parallel, and again after a failure.
+			draw, clearBar := progressBar(name, info.Size())
+			return databus.FromFileWithProgress(path, draw), clearBar, nil
+		}
 		if f, err = os.Open(path); err != nil {
 			return data, nil, err
 		}
 	}
-	info, err := f.Stat()
-	if err != nil {
-		return data, nil, errors.Join(err, f.Close())
-	}
-	var r io.Reader = f
-	size := int64(-1)
-	if path != stdinPath && info.Mode().IsRegular() && info.Size() > 0 {
-		if !showsProgress() {
-			// Unlike a stream, it can be uploaded in parallel, and again after a failure.
-			return databus.FromFile(path), func() { _ = f.Close() }, nil
-		}
-		r, size = steadyFile{f, info}, info.Size()
-	}
-	r, clearBar := withProgress(r, name, size)
+	r, clearBar := withProgress(f, name, -1)
 	return databus.FromReader(r), func() { clearBar(); _ = f.Close() }, nil
-}
-
-// steadyFile fails at its end if the file changed while it was read.
-type steadyFile struct {
-	file   *os.File
-	before fs.FileInfo
-}
-
-func (s steadyFile) Read(p []byte) (int, error) {
-	n, err := s.file.Read(p)
-	if errors.Is(err, io.EOF) {
-		after, err := s.file.Stat()
-		if err != nil {
-			return n, err
-		}
-		if after.Size() != s.before.Size() || !after.ModTime().Equal(s.before.ModTime()) {
-			return n, errors.New("it changed while it was being sent")
-		}
-	}
-	return n, err
 }

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/codec/encrypt"
@@ -192,18 +191,4 @@ func TestEncryption(t *testing.T) {
 	}
 	s.Run(0, "receive", "q", "--out", "out", "--count", "1")
 	s.holds("out", map[string]string{"secret": content})
-}
-
-func TestAFileThatChangesIsRefused(t *testing.T) {
-	s := newSite(t)
-	s.write("log", "one")
-	f, err := os.Open(s.path("log"))
-	s.must(err)
-	defer f.Close()
-	info, err := f.Stat()
-	s.must(err)
-	s.must(os.Chtimes(f.Name(), time.Time{}, info.ModTime().Add(time.Second)))
-	if _, err := io.ReadAll(steadyFile{f, info}); err == nil {
-		t.Error("it was read without an error")
-	}
 }
