@@ -35,17 +35,29 @@ type storeClient struct {
 	remove func(key string)
 }
 
+// storeLoad is blobs of one size, from some goroutines.
+type storeLoad struct {
+	name             string
+	size, goroutines int
+}
+
+const largeBlob = 32 << 20
+
+var storeLoads = []storeLoad{{"64 KiB ×8", 64 << 10, 8}, {"32 MiB", largeBlob, 1}}
+
 var bareStores = []struct {
-	name string
-	open func(*testing.B, *fleet) storeClient
+	name  string
+	open  func(*testing.B, *fleet) storeClient
+	loads []storeLoad
 }{
-	{"file", bareFiles},
-	{"S3", bareS3},
-	{"AzureBlobs", bareAzureBlobs},
-	{"PostgreSQL", barePostgresStore},
-	{"SQLite", bareSQLiteStore},
-	{"FTP", bareFTP},
-	{"SFTP", bareSFTP},
+	{"file", bareFiles, storeLoads},
+	{"S3", bareS3, storeLoads},
+	{"AzureBlobs", bareAzureBlobs, storeLoads},
+	{"AzureBlobs", bareAzureBlocks, []storeLoad{{"32 MiB, bare in blocks too", largeBlob, 1}}},
+	{"PostgreSQL", barePostgresStore, storeLoads},
+	{"SQLite", bareSQLiteStore, storeLoads},
+	{"FTP", bareFTP, storeLoads},
+	{"SFTP", bareSFTP, storeLoads},
 }
 
 // trial puts count blobs, and then gets them.
@@ -118,13 +130,34 @@ func bareS3(b *testing.B, f *fleet) storeClient {
 	}
 }
 
-func bareAzureBlobs(b *testing.B, f *fleet) storeClient {
+func azureContainer(b *testing.B, f *fleet) (string, *azblob.Client) {
 	options := &azblob.ClientOptions{ClientOptions: azcore.ClientOptions{Transport: pooledHTTP(b)}}
-	container, client := f.azurite().Container(b), must(azblob.NewClientFromConnectionString(f.azurite().ConnectionString, options))
+	return f.azurite().Container(b), must(azblob.NewClientFromConnectionString(f.azurite().ConnectionString, options))
+}
+
+// bareAzureBlobs uses single calls, which are the fastest on Azurite.
+func bareAzureBlobs(b *testing.B, f *fleet) storeClient {
+	container, client := azureContainer(b, f)
 	return storeClient{
 		put: func(key string, data []byte) { must(client.UploadBuffer(ctx, container, key, data, nil)) },
 		get: func(key string, into io.Writer) {
 			drainInto(into, must(client.DownloadStream(ctx, container, key, nil)).Body)
+		},
+		remove: func(key string) { must(client.DeleteBlob(ctx, container, key, nil)) },
+	}
+}
+
+// bareAzureBlocks transfers in parallel, as the driver does for the sake of real
+// networks. It is for one goroutine.
+func bareAzureBlocks(b *testing.B, f *fleet) storeClient {
+	container, client := azureContainer(b, f)
+	buffer := make([]byte, largeBlob)
+	return storeClient{
+		put: func(key string, data []byte) {
+			must(client.UploadStream(ctx, container, key, bytes.NewReader(data), &azblob.UploadStreamOptions{BlockSize: 4 << 20, Concurrency: 8}))
+		},
+		get: func(key string, into io.Writer) {
+			must(into.Write(buffer[:must(client.DownloadBuffer(ctx, container, key, buffer, nil))]))
 		},
 		remove: func(key string) { must(client.DeleteBlob(ctx, container, key, nil)) },
 	}

@@ -71,10 +71,7 @@ func BenchmarkDrivers(b *testing.B) {
 		for _, peer := range bareStores {
 			b.Run(peer.name, func(b *testing.B) {
 				bare, ours := peer.open(b, f), driverStore(f.store(b, peer.name))
-				for _, load := range []struct {
-					name             string
-					size, goroutines int
-				}{{"64 KiB ×8", 64 << 10, 8}, {"32 MiB", 32 << 20, 1}} {
+				for _, load := range peer.loads {
 					data := noise(0, load.size)
 					figures := alternate(load.goroutines, bare.trial(data, load.goroutines), ours.trial(data, load.goroutines))
 					for step, verb := range []string{"put", "get"} {

@@ -160,19 +160,19 @@ func BenchmarkRelay(b *testing.B) {
 	contenders := []struct {
 		name  string
 		start func(b *testing.B, database, broker, queue string) relayer
+		count int // at least enough that the start does not weigh
 
 		relayer
-		count int
 		series
 	}{
-		{name: "claimbus", start: claimbusRelay},
-		{name: "Watermill's forwarder", start: watermillRelay(1)},
-		{name: "Watermill, 32 forwarders on 32 tables", start: watermillRelay(32)},
+		{name: "claimbus", start: claimbusRelay, count: 6400},
+		{name: "Watermill's forwarder", start: watermillRelay(1), count: 500},
+		{name: "Watermill, 32 forwarders on 32 tables", start: watermillRelay(32), count: 6400},
 	}
 	for i := range contenders {
 		c := &contenders[i]
 		c.relayer = c.start(b, f.postgres().URL(b), f.rabbitMQ(), queue)
-		c.count, _ = fill(relayBudget, 500, func(count int) time.Duration { return c.move(channel, queue, documents, count).wall })
+		c.count, _ = fill(relayBudget, c.count, func(count int) time.Duration { return c.move(channel, queue, documents, count).wall })
 	}
 	for range *rounds {
 		for i := range contenders {
@@ -181,7 +181,11 @@ func BenchmarkRelay(b *testing.B) {
 		}
 	}
 	table("A backlog of 1 KiB messages, from PostgreSQL to a quorum queue", "Relay", "Backlog", "Messages/s", "Client CPU, µs each", "claimbus is faster by")
-	for _, c := range contenders {
-		row(c.name, fmt.Sprint(c.count), c.rate.String(), c.cpu.String(), ratios(contenders[0].rate, c.rate).String())
+	for i, c := range contenders {
+		lead := ""
+		if i > 0 {
+			lead = ratios(contenders[0].rate, c.rate).String()
+		}
+		row(c.name, fmt.Sprint(c.count), c.rate.String(), c.cpu.String(), lead)
 	}
 }
