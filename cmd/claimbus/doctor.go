@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/databus/ledger"
 	"github.com/claimbus/claimbus/internal/cli"
 )
 
@@ -229,9 +231,11 @@ func (e *examination) checkMarks(ctx context.Context, b *bus.Bus) (queues []stri
 			if m.CaughtUp.IsZero() {
 				detail = fmt.Sprintf("%s has not caught up with %s yet, and keeps all its blobs", m.Holder, m.Destination)
 			}
-			e.report(check{"marks", warned, detail, fmt.Sprintf(
-				"Run its endpoint, which moves the mark once it has found its queue empty four times, 30 minutes apart. "+
-					"If it is retired: claimbus marks forget %s %s", m.Destination, m.Holder)})
+			remedy := "Run its endpoint, which moves the mark once it has found its queue empty four times, 30 minutes apart."
+			if strings.HasPrefix(string(m.Holder), string(ledger.Outbox(""))) {
+				remedy = "Run the outbox's relay, or open the spool, and look in its log for messages that cannot be sent."
+			}
+			e.report(check{"marks", warned, detail, fmt.Sprintf("%s If it is retired: claimbus marks forget %s %s", remedy, m.Destination, m.Holder)})
 		}
 		if stale == 0 {
 			e.report(check{"marks", passed, fmt.Sprintf("%s, none stale", cli.Count(len(marks), "mark")), ""})

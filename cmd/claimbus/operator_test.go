@@ -231,6 +231,12 @@ func TestDoctor(t *testing.T) {
 	}
 }
 
+func TestDoctorTellsAnOutboxFromAnEndpoint(t *testing.T) {
+	s := newSite(t)
+	s.must(s.bus(bus.Config{}).Ledger().EnsureMark(t.Context(), databus.Topic("paid"), ledger.Outbox("a")))
+	s.Run(0, "doctor", "--allow-empty").Says("Run the outbox's relay", "marks forget topic.paid outbox.a").Omits("Run its endpoint")
+}
+
 func TestDoctorOnRabbitMQAndMinIO(t *testing.T) {
 	minio := testsvc.MinIO(t)
 	minio.Setenv(t)
