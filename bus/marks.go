@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/bus/internal/send"
+	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus/ledger"
 	"github.com/claimbus/claimbus/internal/pause"
 )
@@ -37,15 +38,32 @@ func (ep *Endpoint) lastProbe(ctx context.Context) {
 func (ep *Endpoint) probe(ctx context.Context, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	now := time.Now()
-	ready, err := ep.bus.config.Transport.Ready(ctx, ep.queue)
-	if err != nil || ready > 0 {
+	caughtUp, err := ep.caughtUp(ctx)
+	if err != nil || caughtUp.IsZero() {
 		return err
 	}
 	for _, read := range append([]*send.Route{ep.route}, ep.topics...) {
-		if err := ep.bus.ledger.SawEmpty(ctx, read.Destination, ledger.Holder(ep.route.Destination), now); err != nil {
+		if err := ep.bus.ledger.SawEmpty(ctx, read.Destination, ledger.Holder(ep.route.Destination), caughtUp); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// caughtUp is a time from before which no message waits, or zero.
+func (ep *Endpoint) caughtUp(ctx context.Context) (time.Time, error) {
+	now := time.Now()
+	ready, err := ep.bus.config.Transport.Ready(ctx, ep.queue)
+	if err != nil || ready == 0 {
+		return now, err
+	}
+	ager, ok := ep.bus.config.Transport.(transport.Ager)
+	if !ok {
+		return time.Time{}, nil
+	}
+	oldest, err := ager.Oldest(ctx, ep.queue)
+	if oldest.After(now) { // the broker's clock is ahead
+		oldest = now
+	}
+	return oldest, err
 }

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"context"
+	"time"
 
 	"github.com/claimbus/claimbus/blobstore"
 )
@@ -16,6 +17,15 @@ type Pinger interface {
 // messages.
 type Inspector interface {
 	Inspect(ctx context.Context, queue string) ([]blobstore.Finding, error)
+}
+
+// Ager is a [Transport] that can tell how far a queue has been consumed while
+// it is not empty.
+type Ager interface {
+	// Oldest returns a time before which no message that is still in the queue,
+	// delivered or not, was sent or fell due. When in doubt it is the zero time,
+	// because the janitor relies on it.
+	Oldest(ctx context.Context, queue string) (time.Time, error)
 }
 
 // Remover is a [Transport] that can delete a queue, with its messages, its
