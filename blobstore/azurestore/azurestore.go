@@ -56,13 +56,13 @@ func open(_ context.Context, u *url.URL) (blobstore.Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	httpClient := httpconf.NewClient(nil)
-	options := &service.ClientOptions{ClientOptions: azureconf.Options(httpconf.StallGuard{Client: httpClient, Limit: timeout})}
+	httpOptions, closeIdle := azureconf.Options(timeout)
+	options := &service.ClientOptions{ClientOptions: httpOptions}
 	client, err := azureconf.Connect(account, service.NewClientFromConnectionString, service.NewClient, options)
 	if err != nil {
 		return nil, err
 	}
-	return &driver{container: client.NewContainerClient(u.Host), prefix: prefix, closeIdle: httpClient.CloseIdleConnections}, nil
+	return &driver{container: client.NewContainerClient(u.Host), prefix: prefix, closeIdle: closeIdle}, nil
 }
 
 type driver struct {

@@ -77,9 +77,9 @@ func open(_ context.Context, u *url.URL) (transport.Transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	httpClient := httpconf.NewClient(nil)
+	httpOptions, closeIdle := azureconf.Options(timeout)
 	client, err := azureconf.Connect(account, azqueue.NewServiceClientFromConnectionString, azqueue.NewServiceClient,
-		&azqueue.ClientOptions{ClientOptions: azureconf.Options(httpconf.StallGuard{Client: httpClient, Limit: timeout})})
+		&azqueue.ClientOptions{ClientOptions: httpOptions})
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +87,7 @@ func open(_ context.Context, u *url.URL) (transport.Transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	t.closeIdle = httpClient.CloseIdleConnections
+	t.closeIdle = closeIdle
 	return t, nil
 }
 

@@ -9,7 +9,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus/admin"
 
@@ -20,6 +19,10 @@ import (
 
 // unlimitedDeliveries leaves it to the bus to give up on a message.
 const unlimitedDeliveries = math.MaxInt32
+
+// queueMegabytes is the most that every tier gives a queue. The default is a
+// fifth of it, and a subscription dead-letters what a full queue refuses.
+const queueMegabytes = 5120
 
 var errNoAdmin = fmt.Errorf("azservicebus: this needs Clients.Admin: %w", errors.ErrUnsupported)
 
@@ -62,6 +65,7 @@ func (t *Transport) Topology(queue string, topics []string) ([]transport.Resourc
 	}
 	plan := []transport.Resource{{Kind: "queue", Name: queue, Settings: map[string]string{
 		"LockDuration": t.lockDuration(), "MaxDeliveryCount": fmt.Sprint(unlimitedDeliveries),
+		"MaxSizeInMegabytes": fmt.Sprint(queueMegabytes),
 	}}}
 	for _, topic := range topics {
 		plan = append(plan, transport.Resource{Kind: "topic", Name: topic}, transport.Resource{
@@ -87,6 +91,7 @@ func (t *Transport) Declare(ctx context.Context, queue string, topics []string) 
 	}, func() error {
 		_, err := t.clients.Admin.CreateQueue(ctx, queue, &admin.CreateQueueOptions{Properties: &admin.QueueProperties{
 			LockDuration: new(t.lockDuration()), MaxDeliveryCount: new(int32(unlimitedDeliveries)),
+			MaxSizeInMegabytes: new(int32(queueMegabytes)),
 		}})
 		return err
 	})
@@ -180,16 +185,12 @@ func (t *Transport) Remove(ctx context.Context, queue string) error {
 		return err
 	}
 	queue = strings.ToLower(queue)
-	for pages := t.clients.Admin.NewListTopicsPager(nil); pages.More(); {
-		page, err := pages.NextPage(ctx)
-		if err != nil {
-			return classifyAdmin(err)
-		}
-		for _, topic := range page.Topics {
-			if err := t.unsubscribe(ctx, topic.TopicName, queue); err != nil && !errors.Is(err, transport.ErrNoRoute) {
-				return err
-			}
-		}
+	err := t.eachSubscription(ctx, queue, func(topic, name string) error {
+		_, err := t.clients.Admin.DeleteSubscription(ctx, topic, name, nil)
+		return classifyAdmin(err)
+	})
+	if err != nil {
+		return err
 	}
 	if _, err := t.clients.Admin.DeleteQueue(ctx, queue, nil); azureconf.Status(err) != http.StatusNotFound {
 		return classifyAdmin(err)
@@ -197,30 +198,24 @@ func (t *Transport) Remove(ctx context.Context, queue string) error {
 	return nil
 }
 
-func (t *Transport) unsubscribe(ctx context.Context, topic, queue string) error {
+// eachSubscription visits the subscriptions that Declare made for a queue. One
+// that goes meanwhile is no error.
+func (t *Transport) eachSubscription(ctx context.Context, queue string, visit func(topic, name string) error) error {
 	name := subscriptionName(queue)
-	existing, err := found(t.clients.Admin.GetSubscription(ctx, topic, name, nil))
-	if err != nil || !forwardsTo(existing, queue) {
-		return err
+	for pages := t.clients.Admin.NewListTopicsPager(nil); pages.More(); {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return classifyAdmin(err)
+		}
+		for _, topic := range page.Topics {
+			existing, err := found(t.clients.Admin.GetSubscription(ctx, topic.TopicName, name, nil))
+			if err == nil && forwardsTo(existing, queue) {
+				err = visit(topic.TopicName, name)
+			}
+			if err != nil && !errors.Is(err, transport.ErrNoRoute) {
+				return err
+			}
+		}
 	}
-	_, err = t.clients.Admin.DeleteSubscription(ctx, topic, name, nil)
-	return classifyAdmin(err)
-}
-
-// Ready implements [transport.Transport]. Messages that other processes have
-// locked count as ready, because the service does not tell them apart.
-func (t *Transport) Ready(ctx context.Context, queue string) (int, error) {
-	if t.clients.Admin == nil {
-		return 0, errNoAdmin
-	}
-	queue, err := entityName(queue)
-	if err != nil {
-		return 0, err
-	}
-	start := time.Now()
-	q, err := found(t.clients.Admin.GetQueueRuntimeProperties(ctx, queue, nil))
-	if err != nil {
-		return 0, err
-	}
-	return max(int(q.ActiveMessageCount)-t.locks.countSince(queue, start), 0), nil
+	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
+	"strings"
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus/internal/cloudqueue"
@@ -41,7 +42,18 @@ func (t *Transport) Inspect(ctx context.Context, queue string) ([]blobstore.Find
 	if cloudqueue.Value(q.EnablePartitioning) && cloudqueue.Value(q.RequiresDuplicateDetection) {
 		report(false, "a partitioned queue with duplicate detection refuses batches", "create the queue with only one of the two")
 	}
-	return findings, nil
+	err = t.eachSubscription(ctx, strings.ToLower(queue), func(topic, name string) error {
+		counts, err := found(t.clients.Admin.GetSubscriptionRuntimeProperties(ctx, topic, name, nil))
+		if err != nil {
+			return err
+		}
+		if n := counts.DeadLetterMessageCount + counts.TransferDeadLetterMessageCount; n > 0 {
+			report(true, fmt.Sprintf("%d events of topic %q never reached the queue, as happens while it is full or disabled", n, topic),
+				fmt.Sprintf("move them to the queue from the dead-letter queues of subscription %q, which keep no blob alive", name))
+		}
+		return nil
+	})
+	return findings, err
 }
 
 var isoDuration = regexp.MustCompile(`^P(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:([\d.]+)S)?)?$`)

@@ -69,6 +69,7 @@ type Transport struct {
 }
 
 var (
+	_ transport.Ager      = (*Transport)(nil)
 	_ transport.Planner   = (*Transport)(nil)
 	_ transport.Remover   = (*Transport)(nil)
 	_ transport.Inspector = (*Transport)(nil)
@@ -93,9 +94,9 @@ func open(_ context.Context, u *url.URL) (transport.Transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	httpClient := httpconf.NewClient(nil)
+	httpOptions, closeIdle := azureconf.Options(httpconf.DefaultStall)
 	clients.Admin, err = azureconf.Connect(account, admin.NewClientFromConnectionString, admin.NewClient,
-		&admin.ClientOptions{ClientOptions: azureconf.Options(httpconf.StallGuard{Client: httpClient, Limit: httpconf.DefaultStall})})
+		&admin.ClientOptions{ClientOptions: httpOptions})
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +105,7 @@ func open(_ context.Context, u *url.URL) (transport.Transport, error) {
 		return nil, err
 	}
 	t.closeClients = func(ctx context.Context) {
-		httpClient.CloseIdleConnections()
+		closeIdle()
 		_ = clients.Messaging.Close(ctx)
 	}
 	return t, nil

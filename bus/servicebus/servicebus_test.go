@@ -87,7 +87,9 @@ func (s standIn) fixture(t *testing.T, key string, lease time.Duration) *fixture
 		&azservicebus.ClientOptions{RetryOptions: azservicebus.RetryOptions{MaxRetries: 1, RetryDelay: time.Millisecond}})
 	Must(t, err)
 	t.Cleanup(func() { _ = f.bare.Messaging.Close(context.Background()) })
-	f.bare.Admin, err = admin.NewClientFromConnectionString(connectionString(s.amqp, key), &admin.ClientOptions{ClientOptions: azureconf.Options(s)})
+	options, _ := azureconf.Options(time.Minute)
+	options.Transport = s
+	f.bare.Admin, err = admin.NewClientFromConnectionString(connectionString(s.amqp, key), &admin.ClientOptions{ClientOptions: options})
 	Must(t, err)
 	tr, err := servicebus.New(f.bare, servicebus.Options{Lease: lease})
 	Must(t, err)
@@ -110,7 +112,7 @@ func TestStandIn(t *testing.T) {
 	for name, test := range map[string]func(*fixture){
 		"LinkLimit": testLinkLimit, "OtherSoftware": testOtherSoftware, "DuplicateDetection": testDuplicateDetection,
 		"LockLost": testLockLost, "Refusals": testRefusals, "WrongKey": testWrongKey, "Declare": testDeclare,
-		"Refit":   testRefit,
+		"Refit": testRefit, "Oldest": testOldest, "StrandedEvents": testStrandedEvents,
 		"Inspect": testInspect, "Outage": testOutage, "SilentServer": testSilentServer,
 	} {
 		all[name] = func(t *testing.T) { test(server.fixture(t, key, 5*time.Minute)) }
@@ -275,6 +277,52 @@ func testInspect(f *fixture) {
 			f.T.Errorf("got %v, %v; want %d findings", findings, err, want)
 		}
 	}
+}
+
+func testStrandedEvents(f *fixture) {
+	topic := transport.Address{Name: Name(), Topic: true}
+	q := f.createQueue(admin.QueueProperties{UserMetadata: new("amqp:resource-limit-exceeded")})
+	f.Queue(q.Name, topic.Name)
+	f.Put(topic, Message("a"), Message("b"))
+	findings, err := f.Transport.(transport.Inspector).Inspect(f.Ctx, q.Name)
+	if err != nil || len(findings) != 1 || !findings[0].DropsData || !strings.HasPrefix(findings[0].Problem, "2 events") {
+		f.T.Errorf("got %v, %v", findings, err)
+	}
+}
+
+func testOldest(f *fixture) {
+	want := func(q transport.Address, from, to time.Time) {
+		f.T.Helper()
+		got, err := f.Transport.(transport.Ager).Oldest(f.Ctx, q.Name)
+		if err != nil || got.Before(from) || got.After(to) {
+			f.T.Errorf("got %v, %v; want %v to %v", got, err, from, to)
+		}
+	}
+	put := func(q transport.Address) (from, to time.Time) {
+		time.Sleep(2 * time.Millisecond) // the broker counts milliseconds
+		from = time.Now().Truncate(time.Millisecond)
+		f.Put(q, Message("a"))
+		return from, time.Now()
+	}
+	var unknown time.Time
+	q, delayed := f.Queue(Name()), Message("later")
+	delayed.Delay = time.Hour
+	f.Put(q, delayed, delayed, delayed)
+	want(q, unknown, unknown)
+
+	// Another process has a message locked at all times.
+	other := f.server.fixture(f.T, key, 5*time.Minute).From(q)
+	from, to := put(q)
+	first := other.Next()
+	nextFrom, nextTo := put(q)
+	other.Next()
+	want(q, from, to)
+	Must(f.T, other.Try(transport.Ack, first))
+	want(q, nextFrom, nextTo)
+
+	partitioned := f.createQueue(admin.QueueProperties{EnablePartitioning: new(true)})
+	put(partitioned)
+	want(partitioned, unknown, unknown)
 }
 
 func testOutage(f *fixture) {

@@ -8,11 +8,12 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
-	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
 
+	"github.com/claimbus/claimbus/internal/httpconf"
 	"github.com/claimbus/claimbus/internal/urls"
 )
 
@@ -102,8 +103,12 @@ func Connect[Client, Options any](
 	return withCredential(account.endpoint, credential{chain}, options)
 }
 
-// Options sends a client's calls through httpClient, with no retries: those are
-// the work of the store and the bus.
-func Options(httpClient policy.Transporter) azcore.ClientOptions {
-	return azcore.ClientOptions{Transport: httpClient, Retry: policy.RetryOptions{MaxRetries: -1}}
+// Options gives a client connections of its own, which closeIdle drops. It gives
+// up on a server that is silent for timeout, and does not retry: that is the
+// work of the store and the bus.
+func Options(timeout time.Duration) (options azcore.ClientOptions, closeIdle func()) {
+	client := httpconf.NewClient(nil)
+	options.Transport = httpconf.StallGuard{Client: client, Limit: timeout}
+	options.Retry.MaxRetries = -1
+	return options, client.CloseIdleConnections
 }

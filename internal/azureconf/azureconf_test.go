@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
@@ -57,7 +58,8 @@ func TestHost(t *testing.T) {
 }
 
 func connect(connectionString string) (*azqueue.ServiceClient, error) {
-	options := &azqueue.ClientOptions{ClientOptions: Options(http.DefaultClient)}
+	shared, _ := Options(time.Minute)
+	options := &azqueue.ClientOptions{ClientOptions: shared}
 	return Connect(Account{connectionString: connectionString}, azqueue.NewServiceClientFromConnectionString, azqueue.NewServiceClient, options)
 }
 
@@ -133,7 +135,9 @@ func TestSignInErrors(t *testing.T) {
 		answered(http.StatusUnauthorized):                      fault.ErrDenied,
 		answered(http.StatusServiceUnavailable):                fault.ErrUnavailable,
 	} {
-		options := &azqueue.ClientOptions{ClientOptions: Options(server.Client())}
+		shared, _ := Options(time.Minute)
+		shared.Transport = server.Client()
+		options := &azqueue.ClientOptions{ClientOptions: shared}
 		client, err := azqueue.NewServiceClient(server.URL, credential{failingChain{cause}}, options)
 		if err != nil {
 			t.Fatal(err)
@@ -142,5 +146,18 @@ func TestSignInErrors(t *testing.T) {
 		if err = Classify(err); !errors.Is(err, kind) || !NotApplied(err) {
 			t.Errorf("got %v, want %v", err, kind)
 		}
+	}
+}
+
+func TestUntrustedCertificate(t *testing.T) {
+	server := httptest.NewTLSServer(http.NotFoundHandler())
+	defer server.Close()
+	client, err := connect("QueueEndpoint=" + server.URL + ";SharedAccessSignature=sig=" + secret)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, err = client.CreateQueue(t.Context(), "orders", nil)
+	if got := Classify(err); !errors.Is(got, fault.ErrDenied) || !NotApplied(err) || strings.Contains(got.Error(), secret) {
+		t.Errorf("got %v, and NotApplied is %v", got, NotApplied(err))
 	}
 }

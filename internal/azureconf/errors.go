@@ -2,6 +2,7 @@ package azureconf
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -34,8 +35,13 @@ func Classify(err error) error {
 	if errors.Is(err, context.Canceled) {
 		return err
 	}
+	if untrusted(err) {
+		return fmt.Errorf("%w: %w", fault.ErrDenied, err)
+	}
 	return fmt.Errorf("%w: no answer from Azure: %w", fault.ErrUnavailable, err)
 }
+
+func untrusted(err error) bool { return errors.As(err, new(*tls.CertificateVerificationError)) }
 
 func classifyAnswer(a answer) error {
 	switch status := a.StatusCode; {
@@ -81,7 +87,7 @@ func NotApplied(err error) bool {
 		return status < http.StatusInternalServerError && status != http.StatusRequestTimeout || Code(err) == "ServerBusy"
 	}
 	op, ok := errors.AsType[*net.OpError](err)
-	return ok && op.Op == "dial" || errors.As(err, new(*signInError))
+	return ok && op.Op == "dial" || untrusted(err) || errors.As(err, new(*signInError))
 }
 
 // answer leaves out the response's body, which can repeat a signature.

@@ -10,6 +10,7 @@ const [amqpPort, httpPort, key] = process.argv.slice(1);
 const entities = new Map(); // by path, in lower case
 const locks = new Map(); // by token, in hex
 const consumers = new Set();
+let lastSequence = 0;
 
 function authorized(token = "") {
   const fields = Object.fromEntries(token.split(/[ &]/).map((pair) => pair.split("=")));
@@ -28,13 +29,14 @@ function enqueue(entity, message) {
     for (const [path, subscription] of entities) {
       const forwardTo = path.startsWith(`${entity.path}/subscriptions/`) && setting(subscription, "ForwardTo");
       const target = forwardTo && entities.get(new URL(forwardTo).pathname.slice(1));
-      if (target) enqueue(target, message);
+      if (target && setting(target, "UserMetadata")) subscription.deadLetters++; // the queue refuses
+      else if (target) enqueue(target, message);
     }
     return;
   }
   if (setting(entity, "RequiresDuplicateDetection") === "true" && entity.seen.has(message.message_id)) return;
   entity.seen.add(message.message_id);
-  entity.messages.add({ message, deliveries: 0, due: message.message_annotations?.["x-opt-scheduled-enqueue-time"] ?? 0 });
+  entity.messages.add({ message, sequence: ++lastSequence, enqueued: new Date(), deliveries: 0, due: message.message_annotations?.["x-opt-scheduled-enqueue-time"] ?? 0 });
 }
 
 function unlock(token, outcome) {
@@ -109,9 +111,22 @@ for (const outcome of ["accepted", "modified", "released"]) {
   });
 }
 
-function answerRequest({ application_properties: { operation }, body }) {
+// A peek shows locked and scheduled messages too.
+function peek(queue, { "from-sequence-number": from, "message-count": count }) {
+  const messages = [...(queue?.messages ?? [])].filter(({ sequence }) => sequence >= from).slice(0, count).map((stored) => {
+    const message_annotations = {
+      ...stored.message.message_annotations,
+      "x-opt-sequence-number": rhea.types.wrap_long(stored.sequence),
+      "x-opt-enqueued-time": stored.enqueued,
+    };
+    return { message: rhea.message.encode({ ...stored.message, message_annotations }) };
+  });
+  return messages.length ? [200, { messages }] : [204];
+}
+
+function answerRequest(address, { application_properties: { operation }, body }) {
   if (operation === "put-token") return [authorized(body) ? 202 : 401];
-  if (operation === "com.microsoft:peek-message") return [204]; // the driver ignores the answer
+  if (operation === "com.microsoft:peek-message") return peek(entities.get(address.replace("/$management", "")), body);
   const token = body["lock-tokens"][0].toString("hex");
   const lock = locks.get(token);
   if (!lock) return [410];
@@ -132,7 +147,7 @@ function refusal(entity, size) {
 container.on("message", ({ receiver, connection, delivery, message, format }) => {
   if (!receiver.entity) {
     delivery.accept();
-    const [status, body] = answerRequest(message);
+    const [status, body] = answerRequest(receiver.target.address, message);
     connection.find_sender((link) => link.is_open() && link.target.address === message.reply_to)?.send({
       correlation_id: message.message_id,
       application_properties: { "status-code": rhea.types.wrap_int(status), "status-description": http.STATUS_CODES[status] },
@@ -150,11 +165,13 @@ container.on("message", ({ receiver, connection, delivery, message, format }) =>
 
 // Management
 
-function entry({ path, kind, xml, messages }) {
+function entry({ path, kind, xml, messages, deadLetters }) {
   const active = [...messages].filter(isDue).length; // locked ones too, as on Azure
   const times = ["CreatedAt", "UpdatedAt", "AccessedAt"].map((name) => `<${name}>2020-01-01T00:00:00Z</${name}>`).join("");
   return `<entry><title>${path}</title><content><${kind}Description>${xml}<Status>Active</Status>${times}
-    <CountDetails><ActiveMessageCount>${active}</ActiveMessageCount></CountDetails></${kind}Description></content></entry>`;
+    <MessageCount>${messages.size}</MessageCount><CountDetails><ActiveMessageCount>${active}</ActiveMessageCount>
+    <DeadLetterMessageCount>${deadLetters}</DeadLetterMessageCount><TransferMessageCount>0</TransferMessageCount>
+    <TransferDeadLetterMessageCount>0</TransferDeadLetterMessageCount></CountDetails></${kind}Description></content></entry>`;
 }
 
 function manage(method, url, body) {
@@ -168,7 +185,7 @@ function manage(method, url, body) {
   if (method === "DELETE") return [entities.delete(path) ? 200 : 404];
   if (existing) return [409];
   const [, kind, xml] = body.match(/<(Queue|Topic|Subscription)Description[^>]*>(.*)<\/\1Description>/s);
-  entities.set(path, { path, kind, xml, messages: new Set(), seen: new Set() });
+  entities.set(path, { path, kind, xml, messages: new Set(), seen: new Set(), deadLetters: 0 });
   return [201, entry(entities.get(path))];
 }
 

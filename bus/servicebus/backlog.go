@@ -1,0 +1,73 @@
+package servicebus
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
+
+	"github.com/claimbus/claimbus/bus/internal/cloudqueue"
+)
+
+// maxPeeks bounds the search for the oldest message behind scheduled ones.
+const maxPeeks = 100
+
+// Ready implements [transport.Transport]. Messages that other processes have
+// locked count as ready, because the service does not tell them apart.
+func (t *Transport) Ready(ctx context.Context, queue string) (int, error) {
+	if t.clients.Admin == nil {
+		return 0, errNoAdmin
+	}
+	queue, err := entityName(queue)
+	if err != nil {
+		return 0, err
+	}
+	start := time.Now()
+	q, err := found(t.clients.Admin.GetQueueRuntimeProperties(ctx, queue, nil))
+	if err != nil {
+		return 0, err
+	}
+	return max(int(q.ActiveMessageCount)-t.locks.countSince(queue, start), 0), nil
+}
+
+// Oldest implements [transport.Ager]. It lets blobs go where Ready is never
+// zero, because some other process always has a message locked.
+func (t *Transport) Oldest(ctx context.Context, queue string) (time.Time, error) {
+	q, err := t.describe(ctx, queue)
+	if err != nil || cloudqueue.Value(q.EnablePartitioning) { // partitions have no common order
+		return time.Time{}, err
+	}
+	name, _ := entityName(queue)
+	link, err := t.clients.Messaging.NewReceiverForQueue(name, nil)
+	if err != nil {
+		return time.Time{}, err
+	}
+	defer closePromptly(func(ctx context.Context) { _ = link.Close(ctx) })
+	oldest, err := within(ctx, func() (time.Time, error) { return peekOldest(ctx, link) })
+	return oldest, classify(err)
+}
+
+// peekOldest walks a queue, locked messages included, in the order of arrival.
+// A scheduled message counts from when it is due, so it says nothing of those
+// behind it. Nor does an empty answer prove that there are none.
+func peekOldest(ctx context.Context, link *azservicebus.Receiver) (time.Time, error) {
+	oldest, count := time.Now(), 1
+	for range maxPeeks {
+		msgs, err := link.PeekMessages(ctx, count, nil)
+		if len(msgs) == 0 {
+			return time.Time{}, err
+		}
+		for _, m := range msgs {
+			since := cloudqueue.Value(cmp.Or(m.ScheduledEnqueueTime, m.EnqueuedTime))
+			if since.Before(oldest) {
+				oldest = since
+			}
+			if m.ScheduledEnqueueTime == nil {
+				return oldest, nil
+			}
+		}
+		count = maxBatch
+	}
+	return time.Time{}, nil
+}
