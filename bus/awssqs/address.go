@@ -1,6 +1,7 @@
 package awssqs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,6 +50,21 @@ func bareName(to transport.Address) (string, error) {
 	return name, nil
 }
 
+var regionOfURL = regexp.MustCompile(`^https?://(?:[^/]*\.)?([a-z]{2}(?:-[a-z]+)+-\d+)\.(?:[^/]*\.)?(?:amazonaws\.com|api\.aws)\b`)
+
+// checkRegion refuses a queue's URL in another region. The SDK calls its own
+// region whatever the URL says, and may reach a queue of the same name there.
+func (t *Transport) checkRegion(queue string) error {
+	match := regionOfURL.FindStringSubmatch(queue)
+	if match == nil {
+		return nil
+	}
+	if own := t.clients.SQS.Options().Region; match[1] != own {
+		return fmt.Errorf("sqs: the queue is in region %s, and the transport in %s: open a bus for each region", match[1], own)
+	}
+	return nil
+}
+
 // Route implements [transport.Transport]. A queue is a name or a URL, and a
 // topic is a name or an ARN.
 func (t *Transport) Route(to transport.Address) (transport.Route, error) {
@@ -56,7 +72,7 @@ func (t *Transport) Route(to transport.Address) (transport.Route, error) {
 		return transport.Route{}, fmt.Errorf("sqs: topics need Clients.SNS: %w", errors.ErrUnsupported)
 	}
 	name, err := bareName(to)
-	if err != nil {
+	if err = cmp.Or(err, t.checkRegion(to.Name)); err != nil {
 		return transport.Route{}, err
 	}
 	route := transport.Route{Name: name, Limit: queueLimit, Foreign: t.foreign[transport.Address{Name: name, Topic: to.Topic}]}
@@ -103,7 +119,7 @@ func (t *Transport) destination(ctx context.Context, to transport.Address) (*des
 }
 
 func (t *Transport) queueURL(ctx context.Context, queue string) (string, error) {
-	if _, err := bareName(transport.Address{Name: queue}); err != nil || isURL(queue) {
+	if _, err := t.Route(transport.Address{Name: queue}); err != nil || isURL(queue) {
 		return queue, err
 	}
 	out, err := t.clients.SQS.GetQueueUrl(ctx, &sqs.GetQueueUrlInput{QueueName: &queue})

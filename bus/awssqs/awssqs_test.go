@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/http/httptest"
 	"path"
 	"reflect"
 	"strings"
@@ -401,5 +402,39 @@ func TestBadInput(t *testing.T) {
 	for _, name := range []string{"a.b", "a b", strings.Repeat("q", 81), "arn:aws:sns:us-east-1:1:topic"} {
 		_, err := tr.Route(transport.Address{Name: name})
 		WantError(t, err, "invalid name")
+	}
+}
+
+// standIn opens a transport in us-east-1 whose every call goes to handler.
+func standIn(t *testing.T, handler http.HandlerFunc) *Client {
+	(&testsvc.S3{AccessKey: "a", SecretKey: "b"}).Setenv(t)
+	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	return Open(t, "sqs://?region=us-east-1&endpoint="+server.URL)
+}
+
+func TestQueueInAnotherRegion(t *testing.T) {
+	tr := standIn(t, answer(http.StatusOK, `{"Successful":[{"Id":"0"}]}`))
+	for _, host := range []string{"sqs.%s.amazonaws.com", "%s.queue.amazonaws.com", "vpce-1.sqs.%s.vpce.amazonaws.com", "sqs.%s.api.aws"} {
+		in := func(region string) transport.Address {
+			return transport.Address{Name: "https://" + strings.Replace(host, "%s", region, 1) + "/1/orders"}
+		}
+		_, err := tr.Route(in("us-east-1"))
+		Must(t, err)
+		_, err = tr.OpenReceiver(t.Context(), in("eu-west-1").Name, 1)
+		WantError(t, err, "region eu-west-1")
+		WantError(t, tr.Try(in("eu-west-1"), Message("a"))[0], "region eu-west-1")
+	}
+}
+
+func TestRefusedSignatureKeepsTheTokenSecret(t *testing.T) {
+	for code, status := range map[string]int{"SignatureDoesNotMatch": http.StatusForbidden, "InvalidSignatureException": http.StatusBadRequest} {
+		tr := standIn(t, answer(status, `{"__type":"`+code+`","message":"No match.\n\n`+
+			`The Canonical String for this request should have been\n'POST\n/\n\nx-amz-security-token:s3cr3t\n'"}`))
+		err := tr.Try(transport.Address{Name: "orders"}, Message("a"))[0]
+		if WantError(t, err, "No match.", transport.ErrDenied); err != nil && strings.Contains(err.Error(), "s3cr3t") {
+			t.Errorf("the token is in %q", err)
+		}
 	}
 }

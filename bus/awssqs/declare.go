@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -15,7 +13,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
-	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus/internal/cloudqueue"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/pause"
@@ -201,36 +198,4 @@ func ignoreMissing(err error) error {
 		return nil
 	}
 	return err
-}
-
-// Inspect implements [transport.Inspector].
-func (t *Transport) Inspect(ctx context.Context, queue string) ([]blobstore.Finding, error) {
-	_, attributes, err := t.describe(ctx, queue)
-	if err != nil {
-		return nil, err
-	}
-	var findings []blobstore.Finding
-	if kept, err := strconv.Atoi(attributes["MessageRetentionPeriod"]); err == nil && kept < int(cloudqueue.Seconds(maxRetention)) {
-		findings = append(findings, blobstore.Finding{
-			Problem:   fmt.Sprintf("SQS deletes messages after %v", time.Duration(kept)*time.Second),
-			Fix:       fmt.Sprintf("set MessageRetentionPeriod to %d (14 days)", cloudqueue.Seconds(maxRetention)),
-			DropsData: true,
-		})
-	}
-	if attributes["RedrivePolicy"] != "" {
-		findings = append(findings, blobstore.Finding{
-			Problem:   "the redrive policy counts receives during outages and deploys, and moves messages to a queue that keeps no blob alive",
-			Fix:       "remove RedrivePolicy: claimbus keeps its own dead letters",
-			DropsData: true,
-		})
-	}
-	limit, err := strconv.Atoi(attributes["MaximumMessageSize"])
-	if err == nil && limit < topicLimit && strings.Contains(attributes["Policy"], ":sns:") {
-		findings = append(findings, blobstore.Finding{
-			Problem:   fmt.Sprintf("the queue takes %d bytes, so SNS cannot deliver its larger messages", limit),
-			Fix:       fmt.Sprintf("set MaximumMessageSize to %d", queueLimit),
-			DropsData: true,
-		})
-	}
-	return findings, nil
 }

@@ -22,8 +22,9 @@ import (
 var (
 	deniedCodes = []string{
 		"AccessDenied", "AccessDeniedException", "AuthorizationError", "ExpiredToken", "ExpiredTokenException",
-		"InvalidAccessKeyId", "InvalidClientTokenId", "InvalidSecurity", "InvalidToken", "KMS.AccessDeniedException",
-		"KMSAccessDenied", "KmsAccessDenied", "SignatureDoesNotMatch", "TokenRefreshRequired", "UnrecognizedClientException",
+		"InvalidAccessKeyId", "InvalidClientTokenId", "InvalidSecurity", "InvalidSignatureException", "InvalidToken",
+		"KMS.AccessDeniedException", "KMSAccessDenied", "KmsAccessDenied", "SignatureDoesNotMatch", "TokenRefreshRequired",
+		"UnrecognizedClientException",
 	}
 	transientCodes = []string{
 		"IncompleteBody", "InternalError", "InternalFailure", "KMS.ThrottlingException", "KMSThrottling", "KmsThrottled",
@@ -35,10 +36,21 @@ var (
 // one fits. Others, nil and the end of a context among them, pass unchanged.
 func Classify(err error) error {
 	if kind := kindOf(err); kind != nil && !errors.Is(err, kind) {
-		return fmt.Errorf("%w: %w", kind, err)
+		return fmt.Errorf("%w: %w", kind, withoutRequest{err})
 	}
 	return err
 }
+
+// withoutRequest leaves out the signed headers, and so the session token, that
+// AWS quotes when it refuses a signature.
+type withoutRequest struct{ error }
+
+func (e withoutRequest) Error() string {
+	text, _, _ := strings.Cut(e.error.Error(), "The Canonical String")
+	return strings.TrimSpace(text)
+}
+
+func (e withoutRequest) Unwrap() error { return e.error }
 
 func kindOf(err error) error {
 	if err == nil || is[*smithy.CanceledError](err) || errors.Is(err, context.Canceled) {
