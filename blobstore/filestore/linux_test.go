@@ -43,6 +43,32 @@ func TestShareNotYetMounted(t *testing.T) {
 	must(t, store.PutBytes(t.Context(), "key", nil))
 }
 
+func TestShareThatFstabDoesNotList(t *testing.T) {
+	defer func(actual, units string, folders []string) {
+		actualMounts, mountUnits, mountFolders = actual, units, folders
+	}(actualMounts, mountUnits, mountFolders)
+	base, err := filepath.EvalSymlinks(t.TempDir())
+	must(t, err)
+	actualMounts, mountUnits, mountFolders = base+"/mounts", base+"/*.mount", []string{base + "/mnt"}
+	must(t, os.WriteFile(base+"/share.mount", []byte("[Mount]\nWhere = "+base+"/share/\n"), 0o600))
+
+	for _, share := range []string{base + "/share", base + "/mnt/share"} {
+		must(t, os.MkdirAll(share, 0o700))
+		must(t, os.WriteFile(actualMounts, []byte("/dev/root / ext4 rw 0 0\n"), 0o600))
+		store := stagedtest.Open(t, share+"/blobs")
+		stagedtest.WantAllFail(t, store, blobstore.ErrUnavailable, "is not mounted")
+		stagedtest.WantFiles(t, share)
+		must(t, os.WriteFile(actualMounts, []byte("nas:/export "+share+" nfs rw 0 0\n"), 0o600))
+		must(t, store.PutBytes(t.Context(), "key", nil))
+	}
+
+	local := stagedtest.Open(t, base+"/mnt/local")
+	marker := filepath.Join(base, "mnt", "local", staged.UploadsDir)
+	stagedtest.WantAllFail(t, local, blobstore.ErrUnavailable, "make the folder "+marker)
+	must(t, os.MkdirAll(marker, 0o700))
+	must(t, local.PutBytes(t.Context(), "key", nil))
+}
+
 func TestFullDisk(t *testing.T) {
 	check := func(t *testing.T, store *blobstore.Store, dir string) {
 		err := store.Driver().Put(t.Context(), "a/large", bytes.NewReader(make([]byte, 2<<20)), 2<<20)
