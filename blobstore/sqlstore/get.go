@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"strconv"
+	"sync"
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/blobstore/internal/parts"
@@ -15,9 +16,9 @@ import (
 
 func (d *driver) Get(ctx context.Context, key string, offset int64) (io.ReadCloser, error) {
 	var id, size, chunks int64
-	var data []byte
+	var whole wholeReader
 	err := d.step(ctx, func(ctx context.Context) error {
-		return d.db.QueryRowContext(ctx, d.queries.getBlob, key).Scan(&id, &size, &chunks, &data)
+		return d.db.QueryRowContext(ctx, d.queries.getBlob, key).Scan(&id, &size, &chunks, &whole)
 	})
 	switch {
 	case errors.Is(err, sql.ErrNoRows):
@@ -28,12 +29,42 @@ func (d *driver) Get(ctx context.Context, key string, offset int64) (io.ReadClos
 	return parts.Get(ctx, func(ctx context.Context, offset, length int64) (parts.Range, error) {
 		r := parts.Range{Length: max(0, min(length, size-offset)), Total: size, Version: strconv.FormatInt(id, 10)}
 		if chunks == 0 {
-			r.Body = io.NopCloser(io.NewSectionReader(bytes.NewReader(data), offset, r.Length))
+			_, _ = whole.Seek(offset, io.SeekStart) // a blob in one row is fetched as one range
+			r.Body = &whole
 		} else {
 			r.Body = &chunkReader{ctx: ctx, driver: d, id: id, offset: offset}
 		}
 		return r, nil
 	}, offset, d.queries.parallel-1)
+}
+
+// wholeBuffers grow to the blobs that they have held, which are mostly far
+// smaller than a chunk.
+var wholeBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// wholeReader reads a blob that is in its own row.
+type wholeReader struct {
+	bytes.Reader
+	buffer *[]byte
+}
+
+// Scan takes the blob from the database driver without a new allocation.
+func (r *wholeReader) Scan(column any) error {
+	if data, _ := column.([]byte); len(data) > 0 {
+		r.buffer = wholeBuffers.Get().(*[]byte)
+		*r.buffer = append((*r.buffer)[:0], data...)
+		r.Reset(*r.buffer)
+	}
+	return nil
+}
+
+func (r *wholeReader) Close() error {
+	if r.buffer != nil {
+		r.Reset(nil)
+		wholeBuffers.Put(r.buffer)
+		r.buffer = nil
+	}
+	return nil
 }
 
 // chunkReader asks for one chunk at a time, so a slow reader holds no
