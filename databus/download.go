@@ -183,7 +183,7 @@ type watchedReader struct {
 func (w *watchedReader) Read(p []byte) (int, error) {
 	began := time.Now()
 	n, err := w.ReadCloser.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // only the bare value is a clean end
+	if err != nil && err != io.EOF {
 		w.err = blameSilence(err, w.opened, began)
 	}
 	return n, err

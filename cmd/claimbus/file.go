@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 	"time"
@@ -28,9 +29,28 @@ func sweepEmbedded(ctx context.Context, env *cli.Env, b *bus.Bus) {
 	if !env.Embedded {
 		return
 	}
-	if _, err := janitor.Sweep(ctx, b.Store(), janitor.Config{}); err != nil && ctx.Err() == nil {
+	probeErr := probeQueues(ctx, b)
+	_, err := janitor.Sweep(ctx, b.Store(), janitor.Config{})
+	if err = errors.Join(probeErr, err); err != nil && ctx.Err() == nil {
 		env.Logger.Warn("cannot delete expired files from the store", "error", err)
 	}
+}
+
+// probeQueues moves the marks of empty queues, as their endpoints would. A queue
+// that was used once has none running.
+func probeQueues(ctx context.Context, b *bus.Bus) error {
+	marks, err := b.Ledger().Marks(ctx, "")
+	for _, m := range marks {
+		queue, named := queueName(databus.Destination(m.Holder))
+		if !named {
+			continue
+		}
+		now := time.Now()
+		if ready, readyErr := b.Transport().Ready(ctx, queue); readyErr == nil && ready == 0 {
+			err = errors.Join(err, b.Ledger().SawEmpty(ctx, m.Destination, m.Holder, now))
+		}
+	}
+	return err
 }
 
 func showsProgress() bool { return cli.IsTerminal(os.Stderr) }
