@@ -10,7 +10,7 @@ FUZZTIME ?= 30s
 # Starts the servers that it needs, and ends with a list of what it had to skip.
 test:
 	@skips=$$(mktemp); \
-	CLAIMBUS_TEST_SKIPS=$$skips go test -race -count=1 -p 3 -timeout 18m ./...; status=$$?; \
+	CLAIMBUS_TEST_SKIPS=$$skips RAPID_SEED=$${RAPID_SEED:-1} go test -race -count=1 -p 3 -timeout 18m ./...; status=$$?; \
 	if [ -s $$skips ]; then echo; echo 'Skipped for want of a server:'; sort -u $$skips; fi; \
 	rm -f $$skips; exit $$status
 
