@@ -273,3 +273,42 @@ func TestMarksMoveOnlyWhileTheQueueEmpties(t *testing.T) {
 		equal(w, "lag", time.Since(caughtUp()), 72*time.Hour)
 	})
 }
+
+// distant takes 20 ms for each receive, of ten messages at most.
+type distant struct{ transport.Transport }
+
+func (d distant) Caps() transport.Caps {
+	caps := d.Transport.Caps()
+	caps.MaxBatch, caps.Receives = 10, 4
+	return caps
+}
+
+func (d distant) OpenReceiver(ctx context.Context, queue string, prefetch int) (transport.Receiver, error) {
+	r, err := d.Transport.OpenReceiver(ctx, queue, prefetch)
+	return distantReceiver{r}, err
+}
+
+type distantReceiver struct{ transport.Receiver }
+
+func (r distantReceiver) Receive(ctx context.Context, limit int) ([]*transport.Delivery, error) {
+	time.Sleep(20 * time.Millisecond)
+	return r.Receiver.Receive(ctx, limit)
+}
+
+func TestABacklogIsFetchedSideBySide(t *testing.T) {
+	simply(t, func(w *world) {
+		w.broker.Transport = distant{w.broker.Transport}
+		b := w.open(bus.Config{})
+		for range 2000 {
+			w.send(b, Note{})
+		}
+		c := serve[Note](w, b, bus.EndpointConfig{}, nil)
+		w.after(1500 * time.Millisecond) // one call at a time would take 4 s
+		equal(w, "handled", c.Stats().Handled, 2000)
+		for range 10 { // the spare calls end, and the last one stays
+			w.send(b, Note{})
+			w.after(time.Second)
+		}
+		equal(w, "handled", c.Stats().Handled, 2010)
+	})
+}

@@ -167,6 +167,7 @@ func (t *Transport) Caps() transport.Caps {
 		Topics:      t.clients.SNS != nil,
 		MaxBatch:    maxBatch,
 		Concurrency: t.concurrency,
+		Receives:    t.concurrency,
 		MaxDelay:    maxDelay,
 		Lease:       t.lease,
 	}

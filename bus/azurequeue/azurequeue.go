@@ -112,6 +112,7 @@ func (t *Transport) Caps() transport.Caps {
 		System:      "azure_storage_queue",
 		MaxBatch:    maxBatch,
 		Concurrency: concurrency,
+		Receives:    concurrency,
 		MaxDelay:    maxVisibility,
 		Lease:       t.options.Lease,
 	}

@@ -53,6 +53,7 @@ type Caps struct {
 	Topics      bool          // whether it has topics
 	MaxBatch    int           // messages in one Send, Receive or Settle
 	Concurrency int           // Send or Settle calls worth running at once
+	Receives    int           // Receive calls that one receiver takes at once, if over one
 	MaxDelay    time.Duration // the longest Outgoing.Delay
 	// Lease is how long a delivery lasts from Receive or Extend. Zero means
 	// for as long as its receiver does.
@@ -111,8 +112,8 @@ type Outgoing struct {
 	Copy string
 }
 
-// Receiver takes messages from one queue. One goroutine calls Receive, while
-// others call Settle.
+// Receiver takes messages from one queue. One goroutine calls Receive, or up
+// to Caps.Receives, while others call Settle.
 type Receiver interface {
 	// Receive waits for at least one message, and returns at most limit. After
 	// any error but the context's, the bus calls Receive no more, settles what

@@ -60,7 +60,7 @@ func startClaimbus(a *arena, cipher codec.Cipher) client {
 				return
 			}
 			report := must(janitor.Sweep(ctx, b.Store(), janitor.Config{MaxAge: time.Hour, Now: time.Now().AddDate(0, 1, 0)}))
-			if swept += int64(report.Deleted.Blobs.Count); swept != claimed {
+			if swept += report.Deleted.Blobs.Count; swept != claimed {
 				panic(fmt.Sprintf("the janitor deleted %d blobs of %d", swept, claimed))
 			}
 		},

@@ -3,6 +3,7 @@ package consume
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"time"
 
@@ -116,6 +117,7 @@ func (s *session) renew() {
 // settleQueued sends whatever is queued, in batches, until nothing is.
 func (s *session) settleQueued() {
 	for {
+		runtime.Gosched() // handlers that are about to finish fill the batch
 		op, batch := s.takeBatch()
 		if batch == nil {
 			return

@@ -22,14 +22,16 @@ type session struct {
 	resized  chan struct{} // the window changed
 
 	// Deliveries that share a Lost channel share a parent context.
-	lost    <-chan struct{}
-	lostCtx context.Context
+	admitting sync.Mutex
+	lost      <-chan struct{}
+	lostCtx   context.Context
 
 	mu       sync.Mutex
 	leases   map[*Lease]struct{}
 	queued   [3][]*Lease // by transport.Op
 	settlers int
 	window   window
+	fetching fetching
 }
 
 func (r *runner) newSession(intake context.Context, receiver transport.Receiver) *session {
@@ -59,58 +61,10 @@ func signal(c chan struct{}) {
 	}
 }
 
-// receive fetches until the intake ends or the receiver fails.
-func (s *session) receive() (received bool, err error) {
-	for {
-		room, err := s.awaitRoom()
-		if err != nil {
-			return received, err
-		}
-		deliveries, err := s.receiver.Receive(s.intake, room)
-		if len(deliveries) > 0 && !received {
-			received = true
-			s.Report(nil)
-		}
-		for _, l := range s.admit(deliveries) {
-			queue := s.fresh
-			if l.job.Urgent() {
-				queue = s.urgent
-			}
-			select {
-			case queue <- l:
-			case <-s.intake.Done():
-			}
-		}
-		if err != nil {
-			return received, err
-		}
-	}
-}
-
-// awaitRoom returns how many deliveries to ask for. A pushing broker keeps to
-// the window itself, and whatever it has pushed must be taken, so that its
-// blobs are held.
-func (s *session) awaitRoom() (int, error) {
-	for s.intake.Err() == nil {
-		s.mu.Lock()
-		room := s.window.size - len(s.leases)
-		s.mu.Unlock()
-		if s.pusher != nil {
-			room = s.MaxPrefetch
-		}
-		if room > 0 {
-			return min(room, max(s.caps.MaxBatch, 1)), nil
-		}
-		select {
-		case <-s.changed:
-		case <-s.intake.Done():
-		}
-	}
-	return 0, s.intake.Err()
-}
-
 func (s *session) admit(deliveries []*transport.Delivery) []*Lease {
 	leases, now := make([]*Lease, len(deliveries)), time.Now()
+	s.admitting.Lock()
+	defer s.admitting.Unlock()
 	for i, d := range deliveries {
 		l := &Lease{Delivery: d, session: s, renewed: now}
 		l.ctx, l.cancel = context.WithCancelCause(s.parentOf(d))
