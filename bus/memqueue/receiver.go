@@ -60,7 +60,7 @@ func (r *receiver) take(limit int) []*transport.Delivery {
 		m := heap.Pop(&r.queue.ready).(*message)
 		m.deliveries++
 		r.hold(m, now)
-		ds[i] = &transport.Delivery{Envelope: m.envelope, Redelivered: m.deliveries > 1, Deliveries: int(m.deliveries), Receipt: receipt{m, m.deliveries}}
+		ds[i] = &transport.Delivery{Envelope: m.envelope, Redelivered: m.deliveries > 1, Deliveries: m.deliveries, Receipt: receipt{m, m.deliveries}}
 	}
 	return ds
 }

@@ -56,7 +56,9 @@ func (f *fixture) until(what string, done func() bool) {
 	}
 }
 
-func textOf(size int) string { return strings.Repeat("é€😀", size/9) + strings.Repeat("a", size%9) }
+func textOf(size int) string {
+	return strings.Repeat("é€😀", size/9) + strings.Repeat("a", size%9)
+}
 
 // longestPlain finds the longest text that the bus sends as plain JSON.
 func (f *fixture) longestPlain(b *bus.Bus, to transport.Address) int {

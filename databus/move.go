@@ -1,0 +1,122 @@
+package databus
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/claimbus/claimbus/codec"
+)
+
+const (
+	// maxMoved is how many properties are worth an upload each. If that many
+	// are not enough, one upload of the whole body is cheaper.
+	maxMoved = 16
+	// alwaysMoved is the size from which a property is worth its own upload.
+	alwaysMoved = 1 << 20
+)
+
+// largest picks the pieces whose removal lets the rest fit.
+func (f *fitter) largest(pieces []*piece, size int64) []*piece {
+	slices.SortStableFunc(pieces, func(a, b *piece) int { return cmp.Compare(len(b.data), len(a.data)) })
+	room := int64(f.target.Limit) * 2 / 3 // leaves space for headers, claims and base64
+	for i, p := range pieces[:min(len(pieces), maxMoved)] {
+		if size -= int64(len(p.data)); size <= room {
+			return pieces[: i+1 : i+1]
+		}
+	}
+	// The rest may still fit once compressed; if not, it moves as one blob.
+	var worthwhile []*piece
+	for _, p := range pieces {
+		if len(p.data) >= alwaysMoved || len(pieces) <= maxMoved && len(p.data) > f.target.Limit {
+			worthwhile = append(worthwhile, p)
+		}
+	}
+	return worthwhile
+}
+
+func (f *fitter) move(ctx context.Context, pieces []*piece) error {
+	if len(pieces) == 0 {
+		return nil
+	}
+	u, err := f.uploader(ctx, f.bus.config.Cipher)
+	if err != nil {
+		return err
+	}
+	if err := eachPiece(ctx, pieces, u.upload); err != nil {
+		return err
+	}
+	for _, p := range pieces {
+		f.report.Moved = append(f.report.Moved, p.Claim)
+	}
+	return nil
+}
+
+func (f *fitter) uploader(ctx context.Context, cipher codec.Cipher) (uploader, error) {
+	config := &f.bus.config
+	if f.format.folder.IsZero() {
+		if _, ok := ParseDestination(string(f.target.Destination)); !ok {
+			return uploader{}, errors.New("the Destination must come from databus.Queue or databus.Topic")
+		}
+		due := time.Now()
+		if f.target.Due.After(due) {
+			due = f.target.Due
+		}
+		f.format.folder = NewFolder(f.target.Destination, due, config.Retention)
+	}
+	if !f.prepared && f.target.BeforeUpload != nil {
+		if err := f.target.BeforeUpload(ctx, f.format.folder); err != nil {
+			return uploader{}, err
+		}
+	}
+	f.prepared = true
+	return uploader{
+		store: config.Store, compressor: cmp.Or(config.Compressor, codec.Snappy), cipher: cipher,
+		folder: f.format.folder, id: f.envelope.ID,
+	}, nil
+}
+
+// storeWhole moves the whole body to the store.
+func (f *fitter) storeWhole(ctx context.Context, body []byte, layered format) error {
+	if f.bus.config.Cipher != nil { // ciphertext would not compress on its way
+		c := cmp.Or(f.bus.config.Compressor, codec.Snappy)
+		if sampleRatio(c, bytes.NewReader(body), int64(len(body))) < worthwhileRatio {
+			body, layered = c.Compress(nil, body), layered.with(compressionLayer(c, len(body)))
+		}
+		var err error
+		if body, layered, err = f.sealed(body, layered); err != nil {
+			return err
+		}
+	}
+	return f.storeBody(ctx, body, layered)
+}
+
+func (f *fitter) storeBody(ctx context.Context, body []byte, layered format) error {
+	u, err := f.uploader(ctx, nil)
+	if err != nil {
+		return err
+	}
+	claim := Claim{Kind: KindBody}
+	if err := u.putBytes(ctx, &claim, body); err != nil {
+		return err
+	}
+	if body, err = encodeClaims([]Claim{claim}, []byte("null"), nil); err != nil {
+		return err
+	}
+	layered.folder = f.format.folder
+	f.envelope.setBody(body, layered.with(layerStored))
+	f.report.Moved = append(f.report.Moved, claim)
+	if !f.fits() {
+		return f.headersTooLarge()
+	}
+	return nil
+}
+
+func (f *fitter) headersTooLarge() error {
+	return fmt.Errorf("%w: with its whole body in the store, the message takes %d bytes and the limit is %d; its headers must be smaller",
+		ErrTooLarge, f.target.Size(f.envelope), f.target.Limit)
+}
