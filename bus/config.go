@@ -86,7 +86,8 @@ type Config struct {
 	Serializer codec.Serializer
 	// Accept lists what else endpoints decode, besides Serializer, JSON and Raw.
 	Accept []codec.Serializer
-	// Compressor replaces the default: Zstd inline, and Snappy for blobs.
+	// Compressor replaces the default: Snappy, or Zstd where only that keeps a
+	// message inline.
 	Compressor *codec.Compressor
 	// Cipher encrypts bodies, blobs and dead letters, and makes endpoints refuse
 	// plaintext. Headers stay readable. See package encrypt.

@@ -48,8 +48,8 @@ type Config struct {
 	Serializer codec.Serializer
 	// Accept lists what else can be decoded, besides Serializer, JSON and Raw.
 	Accept []codec.Serializer
-	// Compressor replaces the default: Zstd where that keeps a message inline,
-	// and Snappy for blobs.
+	// Compressor replaces the default: Snappy, or Zstd where only that keeps a
+	// message inline.
 	Compressor *codec.Compressor
 	// Cipher encrypts bodies and blobs, and makes receivers refuse plaintext.
 	Cipher codec.Cipher

@@ -69,6 +69,7 @@ var goldenForms = map[string]struct {
 }{
 	"plain":              {value: goldenMessage{Notes: "größe", Thumb: []byte{0, 255}, File: databus.FromBytes([]byte("tiny"))}, limit: 1024},
 	"compressed":         {value: goldenMessage{Notes: prose(1, 3000)}, limit: 1024},
+	"compressed-snappy":  {value: goldenMessage{Notes: prose(8, 30_000)}, limit: 20_000},
 	"attached":           {value: goldenMessage{Thumb: noise(1, 4200)}, limit: 5000},
 	"attached-zstd":      {value: goldenMessage{Notes: prose(2, 6000), File: databus.FromBytes([]byte("tiny"))}, limit: 2000},
 	"claims":             {value: goldenMessage{Notes: prose(3, 20_000), Thumb: noise(2, 4200), File: databus.FromBytes(noise(3, 2000))}, limit: 1500},

@@ -27,15 +27,40 @@ func (f *fitter) tryInline(body []byte, layered format) (bool, error) {
 			return done, err
 		}
 	}
+	if f.snappyIsEnough(body) {
+		if done, err := f.tryCompressed(codec.Snappy, body, layered); done || err != nil {
+			return done, err
+		}
+	}
 	if f.leastCompressed(body) > float64(f.target.Limit) {
 		return false, nil
 	}
-	c := f.inlineCompressor()
+	return f.tryCompressed(f.inlineCompressor(), body, layered)
+}
+
+func (f *fitter) tryCompressed(c *codec.Compressor, body []byte, layered format) (bool, error) {
 	scratch := borrowBuffer(min(len(body), f.target.Limit))
 	defer returnBuffer(scratch)
 	done, err := f.try(c.Compress(scratch.AvailableBuffer(), body), layered.with(compressionLayer(c, len(body))), true)
 	f.report.Compressed = done
 	return done, err
+}
+
+// snappyIsEnough reports whether the faster compressor will very likely make the
+// parts fit. For a small limit, the slower one costs little.
+func (f *fitter) snappyIsEnough(parts ...[]byte) bool {
+	room := float64(f.target.Limit)
+	if f.bus.config.Compressor != nil || room < sampleWindows*sampleWindow {
+		return false
+	}
+	for _, part := range parts {
+		if len(part) < minPiece {
+			room -= float64(len(part))
+		} else if room -= float64(len(part)) * sampleRatio(codec.Snappy, bytes.NewReader(part), int64(len(part))); room < 0 {
+			break
+		}
+	}
+	return room >= 0
 }
 
 // try makes body the envelope's if it fits. A borrowed body is copied then.
@@ -71,13 +96,19 @@ func (f *fitter) mayFitInline(doc document) bool {
 	if float64(doc.memory()) <= limit {
 		return true
 	}
-	size := f.leastCompressed(doc.body)
+	parts := [][]byte{doc.body}
 	for _, p := range doc.pieces {
-		if size += f.leastCompressed(p.data); size > limit {
-			break
+		parts = append(parts, p.data)
+	}
+	if f.snappyIsEnough(parts...) {
+		return true
+	}
+	for _, part := range parts {
+		if limit -= f.leastCompressed(part); limit < 0 {
+			return false
 		}
 	}
-	return size <= limit
+	return true
 }
 
 // leastCompressed is a hopeful estimate of data's compressed size.

@@ -21,7 +21,7 @@ const (
 	// announce the true one.
 	assumedLimit = 16 << 20
 	maxBatch     = 256
-	concurrency  = 4
+	concurrency  = 8
 
 	// longestNonASCIIName is in bytes. Looking up a missing queue with a much
 	// longer such name crashes the connection on RabbitMQ 4.2.

@@ -17,7 +17,7 @@ var bareClients = contender{"bare clients", func(a *arena) client {
 		o.RequestChecksumCalculation, o.ResponseChecksumValidation = aws.RequestChecksumCalculationWhenRequired, aws.ResponseChecksumValidationWhenRequired
 		o.ContinueHeaderThresholdBytes = -1
 	}), func(o *transfermanager.Options) {
-		o.Concurrency, o.GetObjectBufferSize, o.DisableChecksumValidation = 16, 256<<20, true
+		o.Concurrency, o.DisableChecksumValidation = 16, true
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 	})
 	claims.delete = func(string) {}

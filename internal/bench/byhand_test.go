@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -104,10 +105,18 @@ func (a *arena) withSDK(client *s3.Client, options ...func(*transfermanager.Opti
 		},
 		get: func(key string, size int64) io.Reader {
 			if size == fileSize {
-				return must(files.GetObject(ctx, &transfermanager.GetObjectInput{Bucket: &a.bucket, Key: &key})).Body
+				// Its streaming download is several times slower, so it gets memory for the whole file.
+				must(files.DownloadObject(ctx, &transfermanager.DownloadObjectInput{Bucket: &a.bucket, Key: &key, WriterAt: wholeFile()}))
+				return bytes.NewReader(wholeFile())
 			}
 			return must(client.GetObject(ctx, &s3.GetObjectInput{Bucket: &a.bucket, Key: &key})).Body
 		},
 		delete: func(key string) { must(client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &a.bucket, Key: &key})) },
 	}
 }
+
+type memoryFile []byte
+
+func (f memoryFile) WriteAt(p []byte, offset int64) (int, error) { return copy(f[offset:], p), nil }
+
+var wholeFile = sync.OnceValue(func() memoryFile { return bytes.Repeat([]byte{1}, fileSize) })

@@ -136,6 +136,7 @@ func gibibyteFile(b *testing.B) []Document {
 		must(f.Write(noise(n, 16<<20)))
 	}
 	check(f.Sync())
+	wholeFile() // not in a peer's time
 	return []Document{{Sum: streamSum(io.NewSectionReader(f, 0, 1<<30)), path: path}}
 }
 
@@ -228,8 +229,8 @@ func BenchmarkPeers(b *testing.B) {
 	s, small := startServers(b), textDocuments(3000, 900)
 	for _, w := range []workload{
 		{name: "1KiB-64-senders", count: 30_000, senders: 64, documents: small},
-		{name: "1KiB-one-goroutine", count: 5000, documents: small},
-		{name: "1KiB-one-at-a-time", count: 1000, lockstep: true, documents: small},
+		{name: "1KiB-one-goroutine", count: 4000, documents: small},
+		{name: "1KiB-one-at-a-time", count: 300, lockstep: true, documents: small},
 		{name: "300KiB-text", count: 400, senders: 8, documents: textDocuments(120, 300<<10)},
 		{name: "4MiB-text", count: 72, senders: 8, documents: textDocuments(12, 4<<20)},
 		{name: "300KiB-noise", count: 400, senders: 8, documents: noiseDocuments(120, 300<<10)},
