@@ -21,17 +21,17 @@ var (
 	// Zstd gives the smallest result.
 	Zstd = &Compressor{name: "zst", newEncoder: newZstdEncoder}
 	// Snappy is several times as fast as Zstd.
-	Snappy = &Compressor{name: "sz", newDecoder: newS2Decoder, newEncoder: func() encoder {
-		return s2.NewWriter(nil, s2.WriterSnappyCompat(), s2.WriterConcurrency(1))
+	Snappy = &Compressor{name: "sz", newDecoder: newS2Decoder, newEncoder: func(blocks int) encoder {
+		return s2.NewWriter(nil, s2.WriterSnappyCompat(), s2.WriterConcurrency(blocks))
 	}}
 	// S2 is as fast as Snappy and smaller, but few languages besides Go read it.
-	S2 = &Compressor{name: "s2", newDecoder: newS2Decoder, newEncoder: func() encoder {
-		return s2.NewWriter(nil, s2.WriterConcurrency(1))
+	S2 = &Compressor{name: "s2", newDecoder: newS2Decoder, newEncoder: func(blocks int) encoder {
+		return s2.NewWriter(nil, s2.WriterConcurrency(blocks))
 	}}
 	// Gzip is the slowest, and every language reads it.
 	Gzip = &Compressor{
 		name:       "gz",
-		newEncoder: func() encoder { return gzip.NewWriter(nil) },
+		newEncoder: func(int) encoder { return gzip.NewWriter(nil) },
 		newDecoder: func() decoder { return new(gzip.Reader) },
 	}
 )
@@ -50,7 +50,7 @@ func CompressorNamed(name string) *Compressor {
 // concurrent use.
 type Compressor struct {
 	name               string
-	newEncoder         func() encoder
+	newEncoder         func(blocks int) encoder
 	newDecoder         func() decoder
 	encoders, decoders sync.Pool
 }
@@ -70,10 +70,23 @@ func (c *Compressor) Name() string { return c.name }
 
 // NewWriter compresses into w. Close ends the stream and leaves w open.
 func (c *Compressor) NewWriter(w io.Writer) io.WriteCloser {
-	enc := take(&c.encoders, c.newEncoder)
+	enc := take(&c.encoders, c.serialEncoder)
 	enc.Reset(w)
 	return &pooledWriter{encoder: enc, pool: &c.encoders}
 }
+
+// parallelBlocks is how many blocks of a long stream are in the works at once.
+const parallelBlocks = 8
+
+// NewParallelWriter is [Compressor.NewWriter] for a long stream: it uses several
+// cores. It must be closed, also after an error.
+func (c *Compressor) NewParallelWriter(w io.Writer) io.WriteCloser {
+	enc := c.newEncoder(parallelBlocks)
+	enc.Reset(w)
+	return enc
+}
+
+func (c *Compressor) serialEncoder() encoder { return c.newEncoder(1) }
 
 // NewReader decompresses r. Close leaves r open, and must not overlap a Read.
 func (c *Compressor) NewReader(r io.Reader) (io.ReadCloser, error) {
@@ -93,7 +106,7 @@ func (c *Compressor) NewReader(r io.Reader) (io.ReadCloser, error) {
 
 // Compress appends the compressed form of src to dst.
 func (c *Compressor) Compress(dst, src []byte) []byte {
-	enc := take(&c.encoders, c.newEncoder)
+	enc := take(&c.encoders, c.serialEncoder)
 	defer c.encoders.Put(enc)
 	out := bytes.NewBuffer(dst)
 	enc.Reset(out)
@@ -182,8 +195,8 @@ func (r *pooledReader) Close() error {
 
 // With a concurrency of one, the encoder starts no goroutine, so the pool may
 // drop it unclosed.
-func newZstdEncoder() encoder {
-	return must(zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
+func newZstdEncoder(blocks int) encoder {
+	return must(zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(blocks),
 		zstd.WithWindowSize(1<<20), zstd.WithEncoderCRC(false), zstd.WithZeroFrames(true)))
 }
 

@@ -77,7 +77,7 @@ func (b Blob) SaveTo(ctx context.Context, path string) error {
 	}
 	defer r.Close()
 	return atomicfile.Write(path, 0o666, func(f *os.File) error {
-		_, err := copyStream(ctx, f, r)
+		_, err := atomicfile.Copy(f, contextReader{ctx, r})
 		return err
 	})
 }

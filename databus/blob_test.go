@@ -283,3 +283,15 @@ func TestPipesWithOneProducer(t *testing.T) {
 		}
 	})
 }
+
+func TestTinyStreamsOfUnknownLengthStayInTheMessage(t *testing.T) {
+	f, stream := setup(t, databus.Config{}), func(data []byte) databus.Blob {
+		return databus.FromReader(iotest.OneByteReader(bytes.NewReader(data)))
+	}
+	e, report := f.fit([]databus.Blob{stream(nil), stream([]byte("tiny")), stream(noise(1, 5000))}, 2048)
+	var got []databus.Blob
+	must(t, f.Restore(ctx, e, &got))
+	if tiny, _ := readBlob(got[1]); string(tiny) != "tiny" || got[0].Size() != 0 || len(report.Moved) != 1 || len(f.keys()) != 1 {
+		t.Fatalf("%q, %+v", tiny, report)
+	}
+}

@@ -16,8 +16,8 @@ type Claim struct {
 	Path string `json:"path"` // the property's JSON Pointer
 	Kind Kind   `json:"kind"`
 	Size int64  `json:"size"` // before compression
-	// The rest is set only for a claim in the store. Any other is attached:
-	// its bytes follow the JSON.
+	// The rest is for a claim in the store. One with no Part is attached: its
+	// bytes follow the JSON.
 	Digest   string `json:"digest,omitempty"`
 	Part     string `json:"part,omitempty"`
 	Encoding string `json:"encoding,omitempty"` // the compressor's name

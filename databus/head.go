@@ -76,22 +76,20 @@ func (p *piece) loadIfAtMost(ctx context.Context, most, size int64) error {
 	// hint: files in /proc say zero.
 	var start bytes.Buffer
 	start.Grow(int(size) + 1 + bytes.MinRead)
-	err = await(ctx, func() error {
-		_, err := start.ReadFrom(io.LimitReader(r, most+1))
-		return err
-	})
-	if err == nil && int64(start.Len()) > most {
+	if err = readUpTo(ctx, &start, r, most+1); err == nil && int64(start.Len()) > most {
 		p.head = &head{start: start.Bytes(), rest: r}
 		return nil
 	}
-	_ = r.Close()
-	if err != nil {
-		return fmt.Errorf("reading its source: %w", err)
+	if _ = r.Close(); err == nil {
+		p.loaded(start.Bytes())
 	}
-	p.data = start.Bytes()
-	p.becomes(FromBytes(p.data))
-	p.blob = Blob{}
-	return nil
+	return err
+}
+
+// loaded makes a stream a value in memory.
+func (p *piece) loaded(data []byte) {
+	p.becomes(FromBytes(data))
+	p.data, p.blob = data, Blob{}
 }
 
 // becomes lets a Blob that could be read only once be sent again.
@@ -101,17 +99,36 @@ func (p *piece) becomes(read Blob) {
 	}
 }
 
-// extend reads on until the start is long enough to sample.
-func (h *head) extend(ctx context.Context) error {
-	start := bytes.NewBuffer(h.start)
+// readHead opens a stream if need be, and reads enough of it to sample. If it is
+// tiny, that is all of it, and the piece is no stream any more.
+func (p *piece) readHead(ctx context.Context) error {
+	if p.head == nil {
+		r, err := p.blob.Open(ctx)
+		if err != nil {
+			return err
+		}
+		p.head = &head{rest: r}
+	}
+	start := bytes.NewBuffer(p.head.start)
+	if err := readUpTo(ctx, start, p.head.rest, leastHead); err != nil {
+		return err
+	}
+	if p.head.start = start.Bytes(); start.Len() <= tinyBlob {
+		p.loaded(start.Bytes())
+		p.Digest = Digest(p.data) // for a derived ID
+	}
+	return nil
+}
+
+// readUpTo reads until the buffer has size bytes, or r ends.
+func readUpTo(ctx context.Context, buffer *bytes.Buffer, r io.Reader, size int64) error {
 	err := await(ctx, func() error {
-		_, err := start.ReadFrom(io.LimitReader(h.rest, int64(leastHead-start.Len())))
+		_, err := buffer.ReadFrom(io.LimitReader(r, size-int64(buffer.Len())))
 		return err
 	})
 	if err != nil {
 		return fmt.Errorf("reading its source: %w", err)
 	}
-	h.start = start.Bytes()
 	return nil
 }
 

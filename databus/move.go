@@ -51,7 +51,9 @@ func (f *fitter) move(ctx context.Context, pieces []*piece) error {
 		return err
 	}
 	for _, p := range pieces {
-		f.report.Moved = append(f.report.Moved, p.Claim)
+		if p.stored() {
+			f.report.Moved = append(f.report.Moved, p.Claim)
+		}
 	}
 	return nil
 }

@@ -26,25 +26,23 @@ type uploader struct {
 	id         string
 }
 
-// upload stores a piece, and completes its claim.
+// upload stores a piece, and completes its claim. A stream that turns out to be
+// tiny stays in the message instead.
 func (u uploader) upload(ctx context.Context, p *piece) error {
 	if !p.streamed() {
 		return u.putBytes(ctx, &p.Claim, p.data)
 	}
-	source := p.blob.current()
 	var err error
-	if p.head == nil && source.size() < 0 {
-		r, err := source.open(ctx)
-		if err != nil {
+	if p.head != nil || p.blob.Size() < 0 {
+		if err := p.readHead(ctx); err != nil || !p.streamed() {
 			return err
 		}
-		p.head = &head{rest: r}
-	}
-	if p.head != nil {
-		err = u.putHead(ctx, &p.Claim, p.head)
+		start := p.head.start
 		p.head.start = nil
+		u.name(&p.Claim, bytes.NewReader(start), int64(len(start)))
+		err = u.putStream(ctx, &p.Claim, io.MultiReader(bytes.NewReader(start), p.head.rest), false)
 	} else {
-		switch source := source.(type) {
+		switch source := p.blob.current().(type) {
 		case *bytesSource:
 			err = u.putBytes(ctx, &p.Claim, source.data)
 		case fileSource:
@@ -152,14 +150,6 @@ func (u uploader) putSeekable(ctx context.Context, c *Claim, data io.ReaderAt) (
 	return err
 }
 
-func (u uploader) putHead(ctx context.Context, c *Claim, h *head) error {
-	if err := h.extend(ctx); err != nil {
-		return err
-	}
-	u.name(c, bytes.NewReader(h.start), int64(len(h.start)))
-	return u.putStream(ctx, c, io.MultiReader(bytes.NewReader(h.start), h.rest), false)
-}
-
 // putCopy gives a received blob a lifetime of its own.
 func (u uploader) putCopy(ctx context.Context, c *Claim, from *storedSource) error {
 	c.Size, c.Digest, c.Encoding = from.claim.Size, from.claim.Digest, from.claim.Encoding
@@ -229,7 +219,12 @@ func (u uploader) encode(c Claim, out io.Writer, write func(io.Writer) error) er
 		out, stages = sealer, append(stages, sealer)
 	}
 	if c.Encoding != "" {
-		compressor := codec.CompressorNamed(c.Encoding).NewWriter(out)
+		newWriter := codec.CompressorNamed(c.Encoding).NewWriter
+		if c.Size == 0 || c.Size > maxPooled { // unknown, or large
+			newWriter = codec.CompressorNamed(c.Encoding).NewParallelWriter
+		}
+		compressor := newWriter(out)
+		defer compressor.Close() // ends its goroutine after a failure
 		out, stages = compressor, append(stages, compressor)
 	}
 	err := write(out)

@@ -13,13 +13,48 @@ type buffer [512 << 10]byte
 
 var buffers = sync.Pool{New: func() any { return new(buffer) }}
 
-// Copy writes r to the new file f. The disk works while it copies, so the sync
+// Copy writes r to the new file f. Past its first megabytes it reads, which may
+// mean decompressing, while it writes. The disk works meanwhile too, so the sync
 // that follows has little left to do.
 func Copy(f *os.File, r io.Reader) (int64, error) {
-	buf := buffers.Get().(*buffer)
-	defer buffers.Put(buf)
+	filling := buffers.Get().(*buffer)
+	defer buffers.Put(filling)
 	w := &eagerWriter{file: f}
-	return io.CopyBuffer(w, r, buf[:])
+	if n, err := io.CopyBuffer(w, io.LimitReader(r, WritebackStep), filling[:]); err != nil || n < WritebackStep {
+		return n, err
+	}
+
+	writing := buffers.Get().(*buffer)
+	defer buffers.Put(writing)
+	written := make(chan error, 1)
+	written <- nil
+	for {
+		n, readErr := fill(r, filling[:])
+		if err := <-written; err != nil {
+			return w.written, err
+		}
+		if readErr == io.EOF { //nolint:errorlint // only the bare value is a clean end
+			_, err := w.Write(filling[:n])
+			return w.written, err
+		} else if readErr != nil {
+			return w.written, readErr
+		}
+		filling, writing = writing, filling
+		go func(full []byte) {
+			_, err := w.Write(full)
+			written <- err
+		}(writing[:n])
+	}
+}
+
+// fill is io.ReadFull, but passes on r's own error, which may be io.ErrUnexpectedEOF.
+func fill(r io.Reader, p []byte) (filled int, err error) {
+	for filled < len(p) && err == nil {
+		var n int
+		n, err = r.Read(p[filled:])
+		filled += n
+	}
+	return filled, err
 }
 
 type eagerWriter struct {
