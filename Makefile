@@ -4,6 +4,7 @@ BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERS
 BENCH ?= .
 BENCHFLAGS ?=
 FUZZTIME ?= 30s
+SEED ?= 1
 
 .PHONY: test test-short test-full lint typecheck fuzz bench bench-commands chaos soak build dist
 
@@ -56,3 +57,9 @@ dist:
 		rm -r dist/$$name; \
 	done
 	cd dist && shasum -a 256 claimbus_* > SHA256SUMS
+
+chaos:
+	go test ./internal/chaos -count=1 -v -timeout 1h -run TestFaults -messages 1000000 -faults 200 -seed $(SEED)
+
+soak:
+	go test ./internal/chaos -count=1 -v -timeout 1h -run TestSoak -soak 20m
