@@ -13,7 +13,7 @@ import (
 
 const (
 	batchSize       = 1000 // what S3 deletes in one request
-	parallelBatches = 8
+	parallelBatches = 16
 )
 
 // bin deletes what is put in it, in batches, while the listing goes on.

@@ -17,7 +17,13 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/claimbus/claimbus/databus"
 )
+
+// Each bare client carries what the driver is given: a new ID and a content type
+// with every body, in its service's own fields. Storage Queues have none.
+const contentType = "application/json"
 
 // pooledHTTP keeps a connection for every goroutine, as the SDKs' defaults do not.
 func pooledHTTP(b *testing.B) *http.Client {
@@ -44,7 +50,7 @@ func bareSQS(b *testing.B, f *fleet) queueClient {
 	client := sqsClient(f, pooledHTTP(b))
 	queue := must(client.CreateQueue(ctx, &sqs.CreateQueueInput{QueueName: new(freshName())})).QueueUrl
 	take := func(limit int, handle func([]byte)) {
-		out := must(client.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{QueueUrl: queue, MaxNumberOfMessages: int32(limit), WaitTimeSeconds: 20}))
+		out := must(client.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{QueueUrl: queue, MaxNumberOfMessages: int32(limit), WaitTimeSeconds: 20, MessageAttributeNames: []string{"All"}}))
 		in := &sqs.DeleteMessageBatchInput{QueueUrl: queue}
 		for i, m := range out.Messages {
 			handle([]byte(*m.Body))
@@ -56,7 +62,11 @@ func bareSQS(b *testing.B, f *fleet) queueClient {
 		send: func(bodies [][]byte) {
 			in := &sqs.SendMessageBatchInput{QueueUrl: queue}
 			for i, body := range bodies {
-				in.Entries = append(in.Entries, types.SendMessageBatchRequestEntry{Id: new(strconv.Itoa(i)), MessageBody: new(string(body))})
+				in.Entries = append(in.Entries, types.SendMessageBatchRequestEntry{Id: new(strconv.Itoa(i)), MessageBody: new(string(body)),
+					MessageAttributes: map[string]types.MessageAttributeValue{
+						"id":           {DataType: new("String"), StringValue: new(databus.NewID())},
+						"content-type": {DataType: new("String"), StringValue: new(contentType)},
+					}})
 			}
 			allAccepted(must(client.SendMessageBatch(ctx, in)).Failed)
 		},
@@ -94,7 +104,7 @@ func bareServiceBus(b *testing.B, f *fleet) queueClient {
 		send: func(bodies [][]byte) {
 			batch := must(sender.NewMessageBatch(ctx, nil))
 			for _, body := range bodies {
-				check(batch.AddMessage(&azservicebus.Message{Body: body}, nil))
+				check(batch.AddMessage(&azservicebus.Message{Body: body, MessageID: new(databus.NewID()), ContentType: new(contentType)}, nil))
 			}
 			check(sender.SendMessageBatch(ctx, batch, nil))
 		},
@@ -111,7 +121,7 @@ func bareServiceBus(b *testing.B, f *fleet) queueClient {
 	}
 }
 
-// leasedRows is a result with an ID and a body in each row.
+// leasedRows is a result with a row ID and a message in each row.
 type leasedRows interface {
 	Next() bool
 	Scan(...any) error
@@ -122,7 +132,8 @@ func handleRows(rows leasedRows, handle func([]byte)) (ids []int64) {
 	for rows.Next() {
 		var id int64
 		var body []byte
-		check(rows.Scan(&id, &body))
+		var name, kind string
+		check(rows.Scan(&id, &name, &kind, &body))
 		handle(body)
 		ids = append(ids, id)
 	}
@@ -130,25 +141,30 @@ func handleRows(rows leasedRows, handle func([]byte)) (ids []int64) {
 	return ids
 }
 
-// barePostgresQueue is the usual queue table: a lease with SKIP LOCKED, and a
-// delete once the messages are handled.
+// barePostgresQueue is the usual queue table: a NOTIFY, a lease with SKIP LOCKED,
+// and a delete once the messages are handled.
 func barePostgresQueue(b *testing.B, f *fleet) queueClient {
 	config := must(pgxpool.ParseConfig(f.postgres().URL(b)))
 	config.ConnConfig.RuntimeParams["enable_seqscan"] = "off" // a queue's statistics mislead the planner
 	config.ConnConfig.RuntimeParams["enable_bitmapscan"] = "off"
 	pool := must(pgxpool.NewWithConfig(ctx, config))
 	b.Cleanup(pool.Close)
-	must(pool.Exec(ctx, `CREATE TABLE queue (id bigserial PRIMARY KEY, due timestamptz NOT NULL DEFAULT now(), body bytea NOT NULL);
+	must(pool.Exec(ctx, `CREATE TABLE queue (id bigserial PRIMARY KEY, due timestamptz NOT NULL DEFAULT now(), name text, kind text, body bytea NOT NULL);
 		CREATE INDEX ON queue (due)`))
 	take := func(limit int, handle func([]byte)) {
 		ids := handleRows(must(pool.Query(ctx, `UPDATE queue SET due = now() + interval '30 seconds'
 			WHERE id = ANY (ARRAY(SELECT id FROM queue WHERE due <= now() ORDER BY due LIMIT $1 FOR UPDATE SKIP LOCKED))
-			RETURNING id, body`, limit)), handle)
+			RETURNING id, name, kind, body`, limit)), handle)
 		must(pool.Exec(ctx, "DELETE FROM queue WHERE id = ANY ($1)", ids))
 	}
 	return queueClient{
 		send: func(bodies [][]byte) {
-			must(pool.Exec(ctx, "INSERT INTO queue (body) SELECT unnest($1::bytea[])", bodies))
+			names := make([]string, len(bodies))
+			for i := range names {
+				names[i] = databus.NewID()
+			}
+			must(pool.Exec(ctx, `WITH stored AS (INSERT INTO queue (name, kind, body) SELECT unnest($1::text[]), $2, unnest($3::bytea[]))
+				SELECT pg_notify('queue', '')`, names, contentType, bodies))
 		},
 		newReceiver: func() takeFunc { return take },
 	}
@@ -165,9 +181,9 @@ func durableSQLite(b *testing.B) *sql.DB {
 
 func bareSQLiteQueue(b *testing.B, _ *fleet) queueClient {
 	db := durableSQLite(b)
-	must(db.Exec("CREATE TABLE queue (id INTEGER PRIMARY KEY, due INTEGER NOT NULL, body BLOB NOT NULL); CREATE INDEX by_due ON queue (due)"))
-	insert := must(db.Prepare("INSERT INTO queue (due, body) VALUES (?, ?)"))
-	lease := must(db.Prepare("UPDATE queue SET due = ?1 + 30000 WHERE id IN (SELECT id FROM queue WHERE due <= ?1 ORDER BY due LIMIT ?2) RETURNING id, body"))
+	must(db.Exec("CREATE TABLE queue (id INTEGER PRIMARY KEY, due INTEGER NOT NULL, name TEXT, kind TEXT, body BLOB NOT NULL); CREATE INDEX by_due ON queue (due)"))
+	insert := must(db.Prepare("INSERT INTO queue (due, name, kind, body) VALUES (?, ?, ?, ?)"))
+	lease := must(db.Prepare("UPDATE queue SET due = ?1 + 30000 WHERE id IN (SELECT id FROM queue WHERE due <= ?1 ORDER BY due LIMIT ?2) RETURNING id, name, kind, body"))
 	remove := must(db.Prepare("DELETE FROM queue WHERE id IN (SELECT value FROM json_each(?))"))
 	take := func(limit int, handle func([]byte)) {
 		ids := handleRows(must(lease.Query(time.Now().UnixMilli(), limit)), handle)
@@ -178,7 +194,7 @@ func bareSQLiteQueue(b *testing.B, _ *fleet) queueClient {
 			tx, now := must(db.Begin()), time.Now().UnixMilli()
 			insert := tx.Stmt(insert)
 			for _, body := range bodies {
-				must(insert.Exec(now, body))
+				must(insert.Exec(now, databus.NewID(), contentType, body))
 			}
 			check(tx.Commit())
 		},

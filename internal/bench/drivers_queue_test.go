@@ -85,7 +85,7 @@ func driverQueue(b *testing.B, t transport.Transport) queueClient {
 		send: func(bodies [][]byte) {
 			msgs, errs := make([]transport.Outgoing, len(bodies)), make([]error, len(bodies))
 			for i, body := range bodies {
-				msgs[i].Envelope = transport.Envelope{ID: databus.NewID(), ContentType: "application/json", Body: body}
+				msgs[i].Envelope = transport.Envelope{ID: databus.NewID(), ContentType: contentType, Body: body}
 				msgs[i].Copy = msgs[i].ID
 			}
 			t.Send(ctx, to, msgs, errs)
