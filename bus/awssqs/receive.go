@@ -40,12 +40,14 @@ func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Deliver
 	}
 	for {
 		out, err := r.client.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{
-			QueueUrl:                    &r.url,
-			MaxNumberOfMessages:         int32(min(limit, maxBatch)),
-			VisibilityTimeout:           cloudqueue.Seconds(r.lease),
-			WaitTimeSeconds:             cloudqueue.Seconds(r.wait),
-			MessageAttributeNames:       []string{"All"},
-			MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
+			QueueUrl:              &r.url,
+			MaxNumberOfMessages:   int32(min(limit, maxBatch)),
+			VisibilityTimeout:     cloudqueue.Seconds(r.lease),
+			WaitTimeSeconds:       cloudqueue.Seconds(r.wait),
+			MessageAttributeNames: []string{"All"},
+			MessageSystemAttributeNames: []types.MessageSystemAttributeName{
+				types.MessageSystemAttributeNameApproximateReceiveCount, types.MessageSystemAttributeNameApproximateFirstReceiveTimestamp,
+			},
 		})
 		if err != nil {
 			return nil, cmp.Or(ctx.Err(), classify(err))

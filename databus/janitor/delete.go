@@ -13,7 +13,7 @@ import (
 
 const (
 	batchSize       = 1000 // what S3 deletes in one request
-	parallelBatches = 16
+	parallelBatches = 8
 )
 
 // bin deletes what is put in it, in batches, while the listing goes on.
