@@ -41,7 +41,8 @@ bench:
 
 # Needs 15 GiB free in TMPDIR.
 bench-commands:
-	CLAIMBUS_BENCH_SIZE=5GiB go test ./cmd/claimbus -run '^$$' -bench . -benchtime 1x -timeout 1h
+	CLAIMBUS_BENCH_SIZE=5GiB go test ./cmd/claimbus -run '^$$' -bench File -benchtime 2x -timeout 1h
+	CLAIMBUS_BENCH_SIZE=5GiB go test ./cmd/claimbus -run '^$$' -bench Stream -benchtime 1x -timeout 1h
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
