@@ -19,20 +19,20 @@ import (
 // With a handler's context, the ID is derived from the message being handled
 // and from body, so that a retried handler repeats it.
 func (b *Bus) Send(ctx context.Context, queue string, body any, options ...SendOption) (id string, err error) {
-	return b.sendAndWait(ctx, newOutgoing(ctx, transport.Address{Name: queue}, body, options))
+	return b.sendAndWait(ctx, b.newOutgoing(ctx, transport.Address{Name: queue}, body, options))
 }
 
 // Publish sends an event to every endpoint that subscribes to the topic. With
 // no subscriber, it succeeds. Otherwise it is like [Bus.Send].
 func (b *Bus) Publish(ctx context.Context, topic string, body any, options ...SendOption) (id string, err error) {
-	return b.sendAndWait(ctx, newOutgoing(ctx, transport.Address{Name: topic, Topic: true}, body, options))
+	return b.sendAndWait(ctx, b.newOutgoing(ctx, transport.Address{Name: topic, Topic: true}, body, options))
 }
 
 // SendBatch sends commands as one unit of work. They are handled in order, with
 // the IDs <id>/1, <id>/2 and so on, inside one pass of the middleware. If one
 // fails, the batch is retried as a whole. Otherwise it is like [Bus.Send].
 func (b *Bus) SendBatch(ctx context.Context, queue string, bodies []any, options ...SendOption) (id string, err error) {
-	m := newOutgoing(ctx, transport.Address{Name: queue}, bodies, options)
+	m := b.newOutgoing(ctx, transport.Address{Name: queue}, bodies, options)
 	m.Type, m.batch = wire.BatchType, true
 	return b.sendAndWait(ctx, m)
 }
@@ -42,7 +42,7 @@ func (b *Bus) SendBatch(ctx context.Context, queue string, bodies []any, options
 // stored, and blocks while [Config.MaxBytesInFlight] is used up. ctx must last
 // until the send is done. Pipelined messages may reach the queue in any order.
 func (b *Bus) SendAsync(ctx context.Context, queue string, body any, options ...SendOption) *Pending {
-	m := newOutgoing(ctx, transport.Address{Name: queue}, body, options)
+	m := b.newOutgoing(ctx, transport.Address{Name: queue}, body, options)
 	p := &Pending{to: m.To}
 	if b.sendChain == nil {
 		p.ticket, p.err = b.dispatch(ctx, m)
@@ -52,9 +52,6 @@ func (b *Bus) SendAsync(ctx context.Context, queue string, body any, options ...
 	if !b.sends.enter() { // so that Close waits for the middleware too
 		p.id, p.err = m.finalID(), ErrClosed
 		return p
-	}
-	if m.Headers == nil {
-		m.Headers = map[string]string{}
 	}
 	p.done = make(chan struct{})
 	detached := make(chan struct{})
@@ -104,8 +101,11 @@ func (p *Pending) Wait(ctx context.Context) (id string, err error) {
 	return p.id, sendError(p.to, p.err)
 }
 
-func newOutgoing(ctx context.Context, to transport.Address, body any, options []SendOption) *Outgoing {
+func (b *Bus) newOutgoing(ctx context.Context, to transport.Address, body any, options []SendOption) *Outgoing {
 	m := &Outgoing{To: to, Body: body, Type: TypeName(body)}
+	if b.sendChain != nil { // middleware may add to them
+		m.Headers = map[string]string{}
+	}
 	for _, option := range options {
 		option(m)
 	}
@@ -129,8 +129,6 @@ func (b *Bus) sendAndWait(ctx context.Context, m *Outgoing) (string, error) {
 	run := b.sendChain
 	if run == nil {
 		run = b.dispatchAndWait
-	} else if m.Headers == nil {
-		m.Headers = map[string]string{}
 	}
 	err := run(ctx, m)
 	return m.finalID(), sendError(m.To, err)
