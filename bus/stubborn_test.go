@@ -93,7 +93,11 @@ func TestAHandlerThatAlwaysOutlastsItsLeaseIsParked(t *testing.T) {
 		w.send(b, Note{})
 		w.after(7 * 24 * time.Hour)
 		w.onlyLetter(ledger.Review, "outlasts-its-lease")
-		equal(w, "calls", len(c.all()), 10)
+		// The third delivery does not wait for the second's handler to return, so
+		// it may overwrite the count of that one loss.
+		if calls := len(c.all()); calls != 10 && calls != 11 {
+			w.Errorf("%d calls, want 10 or 11", calls)
+		}
 	})
 }
 
