@@ -12,6 +12,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob"
@@ -62,16 +63,18 @@ var bareStores = []struct {
 
 // trial puts count blobs, and then gets them.
 func (s storeClient) trial(data []byte, goroutines int) trial {
+	const rereads = 3 // one pass would be too short to time
 	sum := xxh3.Hash(data)
 	return func(count int) []cost {
 		name := freshName()
-		each := func(work func(key string)) cost {
-			return costOf(func() { spread(goroutines, count, func(n int) { work(fmt.Sprint(name, "-", n)) }) })
+		each := func(times int, work func(key string)) cost {
+			all := costOf(func() { spread(goroutines, times*count, func(n int) { work(fmt.Sprint(name, "-", n%count)) }) })
+			return cost{all.wall / time.Duration(times), all.cpu / time.Duration(times)}
 		}
-		defer each(s.remove)
+		defer each(1, s.remove)
 		return []cost{
-			each(func(key string) { s.put(key, data) }),
-			each(func(key string) {
+			each(1, func(key string) { s.put(key, data) }),
+			each(rereads, func(key string) {
 				hash := xxh3.New()
 				if s.get(key, hash); hash.Sum64() != sum {
 					panic("a blob was changed")

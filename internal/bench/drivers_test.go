@@ -6,7 +6,11 @@ import (
 	"time"
 )
 
-const driverBudget = 400 * time.Millisecond
+// Many short turns cancel the machine's slow spells better than a few long ones.
+const (
+	driverBudget  = 300 * time.Millisecond
+	turnsPerRound = 3
+)
 
 // trial does a count of work, and returns what each of its steps took.
 type trial func(count int) []cost
@@ -19,7 +23,7 @@ func alternate(count int, trials ...trial) [][]series {
 		run(max(count/4, 1))
 	}
 	results := make([][]series, len(trials))
-	for round := range *rounds {
+	for round := range *rounds * turnsPerRound {
 		for turn := range trials {
 			i := (round + turn) % len(trials)
 			steps := trials[i](count)

@@ -12,7 +12,13 @@ import (
 )
 
 const (
-	// directSize is read straight from the connection: at the start of a blob,
+	// longSize is what one request asks for while the connection keeps up.
+	longSize = 1 << 30
+	// A connection has fallen behind once the reader has waited maxLag longer than
+	// it would have at fastRate, which is thrice what a cloud store gives to one.
+	fastRate = 250 << 20 // bytes a second
+	maxLag   = 15 * time.Millisecond
+	// directSize is read straight from a slow connection: at the start of a blob,
 	// so that most take one request, and whenever there is no memory to spare.
 	directSize = 8 << 20
 	// With memory fixed, small ranges mean many connections, and so more speed.
@@ -25,16 +31,18 @@ const (
 // ErrOverwritten ends a download whose blob was replaced under it.
 var ErrOverwritten = fmt.Errorf("%w: the blob was overwritten while it was being read", fault.ErrUnavailable)
 
-// Get does the work of blobstore.Driver's Get, with up to parallel requests
-// ahead of the reader. All the bytes that it yields are of one version.
+// Get does the work of blobstore.Driver's Get. It reads one connection while
+// that keeps up with the reader, and then makes up to parallel requests ahead of
+// it. All the bytes that it yields are of one version.
 func Get(ctx context.Context, fetch Fetch, offset int64, parallel int) (io.ReadCloser, error) {
-	first, err := fetch(ctx, offset, directSize)
+	first, err := fetch(ctx, offset, longSize)
 	if err != nil {
 		return nil, err
 	}
+	body := first.reader()
 	return &download{
 		ctx: ctx, fetch: fetch, total: first.Total, version: first.Version, parallel: parallel,
-		current: first.reader(), next: offset + first.Length, window: firstWindow,
+		current: body, long: body, next: offset + first.Length, window: firstWindow,
 	}, nil
 }
 
@@ -47,6 +55,8 @@ type download struct {
 
 	mu      sync.Mutex // against the idle timer
 	current io.ReadCloser
+	long    *exactReader // current, until the connection falls behind; then nil
+	lag     time.Duration
 	ahead   []*prefetch // the ranges after current, in order
 	next    int64       // the offset after those
 	window  int         // ranges to keep ahead; grows when the reader has to wait
@@ -65,8 +75,13 @@ func (d *download) Read(p []byte) (n int, err error) {
 		if d.err = d.ctx.Err(); d.err != nil {
 			break
 		}
-		d.readAhead()
-		if n, d.err = d.current.Read(p); d.err == io.EOF { //nolint:errorlint // only a bare EOF is the end
+		if d.long != nil {
+			n, d.err = d.readLong(p)
+		} else {
+			d.readAhead()
+			n, d.err = d.current.Read(p)
+		}
+		if d.err == io.EOF { //nolint:errorlint // only a bare EOF is the end
 			d.err = d.advance()
 		}
 	}
@@ -79,6 +94,23 @@ func (d *download) Read(p []byte) (n int, err error) {
 	return n, d.err
 }
 
+// readLong cuts the long range short once the connection has fallen behind, and
+// leaves the rest to ranges.
+func (d *download) readLong(p []byte) (int, error) {
+	began := time.Now()
+	n, err := d.long.Read(p)
+	d.lag = max(0, d.lag+time.Since(began)-time.Duration(n)*time.Second/fastRate)
+	if d.lag > maxLag && d.parallel > 0 {
+		read := d.long.length - d.long.left
+		if cut := d.long.length - ceilDiv(read+1, directSize)*directSize; cut > 0 {
+			d.long.left -= cut
+			d.next -= cut
+		}
+		d.long = nil
+	}
+	return n, err
+}
+
 // advance moves on to the next range.
 func (d *download) advance() error {
 	d.closeCurrent()
@@ -86,9 +118,16 @@ func (d *download) advance() error {
 		if d.next >= d.total {
 			return io.EOF
 		}
-		body, err := d.open(d.ctx, d.next, directSize)
+		length := int64(directSize)
+		if d.long != nil {
+			length = longSize
+		}
+		body, err := d.open(d.ctx, d.next, length)
 		if err != nil {
 			return err
+		}
+		if d.long != nil {
+			d.long = body
 		}
 		d.current, d.next = body, d.next+body.left
 		return nil

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -43,6 +44,7 @@ type server struct {
 	inFlight *gauge // bytes
 	refuse   func(index int) error
 	keep     bool
+	rate     int64 // bytes a second on one connection
 
 	requests atomic.Int64
 	mu       sync.Mutex
@@ -51,7 +53,9 @@ type server struct {
 	aborted  bool
 }
 
-func newServer() *server { return &server{inFlight: new(gauge), parts: map[int][]byte{}} }
+func newServer() *server {
+	return &server{inFlight: new(gauge), parts: map[int][]byte{}, rate: 80 << 20}
+}
 
 func (s *server) request(ctx context.Context, size int64) error {
 	s.requests.Add(1)
@@ -95,7 +99,19 @@ func (s *server) Abort(ctx context.Context) { s.aborted = ctx.Err() == nil }
 
 func (s *server) fetch(ctx context.Context, offset, length int64) (Range, error) {
 	data := s.data[offset:min(offset+length, int64(len(s.data)))]
-	return Range{Body: io.NopCloser(bytes.NewReader(data)), Length: int64(len(data)), Total: int64(len(s.data))}, s.request(ctx, length)
+	body := io.NopCloser(paced{bytes.NewReader(data), &s.rate})
+	return Range{Body: body, Length: int64(len(data)), Total: int64(len(s.data))}, s.request(ctx, min(length, directSize))
+}
+
+type paced struct {
+	r    io.Reader
+	rate *int64
+}
+
+func (p paced) Read(into []byte) (int, error) {
+	n, err := p.r.Read(into[:min(len(into), 256<<10)])
+	time.Sleep(time.Duration(int64(n) * int64(time.Second) / *p.rate))
+	return n, err
 }
 
 type zeros struct{}
@@ -210,6 +226,42 @@ func TestDownloadReadsAheadWithinTheBudget(t *testing.T) {
 		blobtest.WantRest(t, body, source.data[7:])
 		if peak := source.inFlight.peak; peak <= readAheadSize/2 || peak > readAheadSize {
 			t.Errorf("%d bytes were asked for at once, want nearly %d", peak, readAheadSize)
+		}
+	})
+}
+
+func TestOneRequestServesWhileItKeepsUp(t *testing.T) {
+	data := blobtest.Content(60<<20 + 1)
+	for slowFrom, want := range map[int]int64{len(data): 1, 0: 28, 27 << 20: 16, 57 << 20: 1} {
+		inBubble(t, func(t *testing.T) {
+			source := newServer()
+			source.data, source.rate = data, 2*fastRate
+			body, err := Get(t.Context(), source.fetch, 0, 16)
+			must(t, err)
+			defer body.Close()
+			blobtest.WantRest(t, io.LimitReader(body, int64(slowFrom)), data[:slowFrom])
+			time.Sleep(time.Second) // the reader's own pauses do not count
+			source.rate = fastRate / 3
+			blobtest.WantRest(t, body, data[slowFrom:])
+			if got := source.requests.Load(); got != want {
+				t.Errorf("slow from byte %d: %d requests, want %d", slowFrom, got, want)
+			}
+		})
+	}
+}
+
+func TestBlobOfSeveralLongRanges(t *testing.T) {
+	const total = 2*longSize + 5
+	inBubble(t, func(t *testing.T) {
+		var offsets []int64
+		body, err := Get(t.Context(), func(_ context.Context, offset, length int64) (Range, error) {
+			offsets, length = append(offsets, offset), min(length, total-offset)
+			return Range{Body: io.NopCloser(blank(length)), Length: length, Total: total}, nil
+		}, 0, 16)
+		must(t, err)
+		defer body.Close()
+		if n, err := io.Copy(io.Discard, body); n != total || err != nil || !slices.Equal(offsets, []int64{0, longSize, 2 * longSize}) {
+			t.Errorf("read %d bytes from the offsets %v: %v", n, offsets, err)
 		}
 	})
 }

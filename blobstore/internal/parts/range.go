@@ -57,14 +57,14 @@ func (r Range) Discard() {
 // exactReader reads a range's body, and takes no early end for the real one.
 type exactReader struct {
 	io.ReadCloser
-	left int64
+	length, left int64
 }
 
 func (r Range) reader() *exactReader {
 	if r.Body == nil {
 		r.Body = http.NoBody
 	}
-	return &exactReader{r.Body, r.Length}
+	return &exactReader{r.Body, r.Length, r.Length}
 }
 
 func (r *exactReader) Read(p []byte) (int, error) {
