@@ -40,11 +40,17 @@ type storeClient struct {
 type storeLoad struct {
 	name             string
 	size, goroutines int
+	most             int // in a turn
 }
 
 const largeBlob = 32 << 20
 
-var storeLoads = []storeLoad{{"64 KiB ×8", 64 << 10, 8}, {"32 MiB", largeBlob, 1}}
+var (
+	largeLoad  = storeLoad{"32 MiB", largeBlob, 1, 16}
+	storeLoads = []storeLoad{{"64 KiB ×8", 64 << 10, 8, 2000}, largeLoad}
+	// Each FTP transfer takes up a port for a minute, and more would use them all.
+	ftpLoads = []storeLoad{{"64 KiB ×8", 64 << 10, 8, 100}, largeLoad}
+)
 
 var bareStores = []struct {
 	name  string
@@ -54,10 +60,10 @@ var bareStores = []struct {
 	{"file", bareFiles, storeLoads},
 	{"S3", bareS3, storeLoads},
 	{"AzureBlobs", bareAzureBlobs, storeLoads},
-	{"AzureBlobs", bareAzureBlocks, []storeLoad{{"32 MiB, bare in blocks too", largeBlob, 1}}},
+	{"AzureBlobs", bareAzureBlocks, []storeLoad{{"32 MiB, bare in blocks too", largeBlob, 1, 16}}},
 	{"PostgreSQL", barePostgresStore, storeLoads},
 	{"SQLite", bareSQLiteStore, storeLoads},
-	{"FTP", bareFTP, storeLoads},
+	{"FTP", bareFTP, ftpLoads},
 	{"SFTP", bareSFTP, storeLoads},
 }
 

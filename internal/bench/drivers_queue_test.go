@@ -3,6 +3,7 @@ package bench
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"strings"
 	"sync"
@@ -117,7 +118,7 @@ func compareTransport(b *testing.B, f *fleet, peer bareQueue, into *sheet) {
 			r.awaitHandled()
 		})}
 	}
-	figures := alternate(peer.batch*peer.senders, peer.trial(peer.open(b, f)), peer.trial(driverQueue(b, t)), wholeBus)
+	figures := alternate(peer.batch*peer.senders, math.MaxInt, peer.trial(peer.open(b, f)), peer.trial(driverQueue(b, t)), wholeBus)
 	bare, driver := figures[0], figures[1]
 	into.addShare(peer.name, "send", bare[0], driver[0])
 	into.addShare(peer.name, "receive and remove", bare[1], driver[1])

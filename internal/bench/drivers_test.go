@@ -17,8 +17,9 @@ type trial func(count int) []cost
 
 // alternate sizes the count by the first trial, warms the others up, and then
 // has them take turns. The figures are by trial, then by step.
-func alternate(count int, trials ...trial) [][]series {
+func alternate(count, most int, trials ...trial) [][]series {
 	count, _ = fill(driverBudget, count, func(count int) time.Duration { return total(trials[0](count)).wall })
+	count = min(count, most)
 	for _, run := range trials[1:] {
 		run(max(count/4, 1))
 	}
@@ -77,7 +78,7 @@ func BenchmarkDrivers(b *testing.B) {
 				bare, ours := peer.open(b, f), driverStore(f.store(b, peer.name))
 				for _, load := range peer.loads {
 					data := noise(0, load.size)
-					figures := alternate(load.goroutines, bare.trial(data, load.goroutines), ours.trial(data, load.goroutines))
+					figures := alternate(load.goroutines, load.most, bare.trial(data, load.goroutines), ours.trial(data, load.goroutines))
 					for step, verb := range []string{"put", "get"} {
 						results.addShare(peer.name, fmt.Sprint(verb, " ", load.name), figures[0][step], figures[1][step])
 					}
