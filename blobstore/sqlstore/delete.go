@@ -31,7 +31,7 @@ func (d *driver) AbortUploads(ctx context.Context, idleSince time.Time, dryRun b
 	if dryRun {
 		var count int
 		err := d.step(ctx, func(ctx context.Context) error {
-			return d.db.QueryRowContext(ctx, d.queries.countIdle, idleSince.UnixMilli()).Scan(&count)
+			return d.prepared.QueryRowContext(ctx, d.queries.countIdle, idleSince.UnixMilli()).Scan(&count)
 		})
 		return count, err
 	}
@@ -47,7 +47,7 @@ func (d *driver) sweep(ctx context.Context) error {
 	for {
 		var id int64
 		err := d.step(ctx, func(ctx context.Context) error {
-			return d.db.QueryRowContext(ctx, d.queries.nextDiscarded).Scan(&id)
+			return d.prepared.QueryRowContext(ctx, d.queries.nextDiscarded).Scan(&id)
 		})
 		if errors.Is(err, sql.ErrNoRows) {
 			return nil

@@ -18,7 +18,7 @@ func (d *driver) Get(ctx context.Context, key string, offset int64) (io.ReadClos
 	var id, size, chunks int64
 	var whole wholeReader
 	err := d.step(ctx, func(ctx context.Context) error {
-		return d.db.QueryRowContext(ctx, d.queries.getBlob, key).Scan(&id, &size, &chunks, &whole)
+		return d.prepared.QueryRowContext(ctx, d.queries.getBlob, key).Scan(&id, &size, &chunks, &whole)
 	})
 	switch {
 	case errors.Is(err, sql.ErrNoRows):
@@ -81,7 +81,7 @@ type chunkReader struct {
 func (r *chunkReader) Read(p []byte) (int, error) {
 	if len(r.unread) == 0 {
 		err := r.driver.step(r.ctx, func(ctx context.Context) error {
-			return r.driver.db.QueryRowContext(ctx, r.driver.queries.getChunk, r.id, r.offset/chunkSize).Scan(r)
+			return r.driver.prepared.QueryRowContext(ctx, r.driver.queries.getChunk, r.id, r.offset/chunkSize).Scan(r)
 		})
 		if errors.Is(err, sql.ErrNoRows) {
 			return 0, parts.ErrOverwritten

@@ -41,7 +41,7 @@ func (d *driver) List(ctx context.Context, dir string) iter.Seq2[blobstore.Entry
 
 func (d *driver) listPage(ctx context.Context, folder, from, end string) (page []blobstore.Entry, err error) {
 	err = d.step(ctx, func(ctx context.Context) error {
-		rows, err := d.db.QueryContext(ctx, d.queries.listPage, from, end, len(folder), pageSize)
+		rows, err := d.prepared.QueryContext(ctx, d.queries.listPage, from, end, len(folder), pageSize)
 		if err != nil {
 			return err
 		}

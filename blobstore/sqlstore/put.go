@@ -47,7 +47,7 @@ func (u *upload) writeChunk(ctx context.Context, body *io.SectionReader, store f
 
 func (u *upload) Whole(ctx context.Context, body *io.SectionReader) error {
 	return u.writeChunk(ctx, body, func(ctx context.Context, data []byte) error {
-		_, err := u.db.ExecContext(ctx, u.queries.putBlob, u.key, u.id, len(data), 0, data)
+		_, err := u.prepared.ExecContext(ctx, u.queries.putBlob, u.key, u.id, len(data), 0, data)
 		return err
 	})
 }

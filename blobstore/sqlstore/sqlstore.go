@@ -49,7 +49,7 @@ func New(db *sql.DB, kind Dialect, config Config) (*blobstore.Store, error) {
 		return nil, errors.New("sqlstore: the timeout is negative")
 	}
 	return blobstore.New(&driver{
-		db: db, queries: queries, timeout: cmp.Or(config.Timeout, time.Minute),
+		db: db, prepared: queries.schema.Dialect.Prepared(db), queries: queries, timeout: cmp.Or(config.Timeout, time.Minute),
 		writers: semaphore.NewWeighted(queries.writers), buffers: semaphore.NewWeighted(queries.writers + 4),
 	}), nil
 }
@@ -66,6 +66,7 @@ func Schema(kind Dialect, config Config) (string, error) {
 
 type driver struct {
 	db       *sql.DB
+	prepared *sqldb.Prepared
 	queries  *queries
 	timeout  time.Duration
 	migrated atomic.Bool
@@ -75,7 +76,10 @@ type driver struct {
 	buffers *semaphore.Weighted // chunks on their way to a writer
 }
 
-func (d *driver) Close() error { return nil }
+func (d *driver) Close() error {
+	d.prepared.Close()
+	return nil
+}
 
 // step runs statements against a current schema, and classifies their error.
 func (d *driver) step(ctx context.Context, run func(context.Context) error) error {
@@ -109,7 +113,7 @@ func (d *driver) write(ctx context.Context, run func(context.Context) error) err
 // exec writes with one statement, and returns the number of rows that changed.
 func (d *driver) exec(ctx context.Context, statement string, args ...any) (changed int64, err error) {
 	err = d.write(ctx, func(ctx context.Context) (err error) {
-		changed, err = exec(ctx, d.db, statement, args...)
+		changed, err = exec(ctx, d.prepared, statement, args...)
 		return err
 	})
 	return changed, err

@@ -2,6 +2,7 @@ package awssqs
 
 import (
 	"cmp"
+	"encoding/binary"
 	"fmt"
 	"maps"
 	"slices"
@@ -126,6 +127,10 @@ func dataType(name, value string) string {
 // isText reports whether SQS takes b: it is not empty, and XML allows all of it.
 func isText(b []byte) bool {
 	for i := 0; i < len(b); {
+		if len(b)-i >= 8 && printable(binary.LittleEndian.Uint64(b[i:])) {
+			i += 8
+			continue
+		}
 		if c := b[i]; c < utf8.RuneSelf {
 			if c < ' ' && c != '\t' && c != '\n' && c != '\r' {
 				return false
@@ -140,6 +145,12 @@ func isText(b []byte) bool {
 		i += size
 	}
 	return len(b) > 0
+}
+
+// printable reports whether eight bytes are all ASCII, from the space upwards.
+func printable(word uint64) bool {
+	const each = 0x0101010101010101
+	return (word|(word-each*' '))&(each*utf8.RuneSelf) == 0
 }
 
 func isAttributeValue(value string) bool {

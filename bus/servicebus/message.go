@@ -86,24 +86,25 @@ func encode(m *transport.Outgoing) *azservicebus.Message {
 // decode undoes encode. With an error, the envelope holds the message as it came.
 func decode(m *azservicebus.ReceivedMessage) (transport.Envelope, error) {
 	e := transport.Envelope{ID: m.MessageID, Type: cloudqueue.Value(m.Subject), ContentType: cloudqueue.Value(m.ContentType)}
-	if len(m.ApplicationProperties) > 0 {
-		e.Headers = make(map[string]string, len(m.ApplicationProperties))
-	}
+	var err error
+	e.Body, err = body(m)
+	layoutValue, ours := m.ApplicationProperties[layoutProperty]
+	layout := propertyText(layoutValue)
+	native := err == nil && layout == nativeLayout
 	for name, value := range m.ApplicationProperties {
+		if native && (name == layoutProperty || name == idProperty) {
+			continue
+		}
+		if e.Headers == nil {
+			e.Headers = make(map[string]string, len(m.ApplicationProperties))
+		}
 		e.Headers[name] = propertyText(value)
 	}
-	var err error
-	if e.Body, err = body(m); err != nil {
-		return e, err
-	}
-	layout, ours := e.Headers[layoutProperty]
 	switch {
-	case !ours:
-		return e, nil
-	case layout == nativeLayout:
-		e.ID = e.Headers[idProperty]
-		delete(e.Headers, idProperty)
-		delete(e.Headers, layoutProperty)
+	case err != nil || !ours:
+		return e, err
+	case native:
+		e.ID = propertyText(m.ApplicationProperties[idProperty])
 		return e, nil
 	case layout == framedLayout:
 		inner, framed, err := transport.Unframe(e.Body)

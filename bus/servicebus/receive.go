@@ -69,11 +69,19 @@ func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Deliver
 }
 
 func (r *receiver) Settle(ctx context.Context, op transport.Op, ds []*transport.Delivery, errs []error) {
-	cloudqueue.Each(ds, errs, maxBatch, func(d *transport.Delivery) error {
-		m := d.Receipt.(*azservicebus.ReceivedMessage)
-		r.locks.forget(m)
-		return classify(do(ctx, func() error { return r.settle(ctx, op, m) }))
+	msgs := make([]*azservicebus.ReceivedMessage, len(ds))
+	for i, d := range ds {
+		msgs[i] = d.Receipt.(*azservicebus.ReceivedMessage)
+		r.locks.forget(msgs[i])
+	}
+	results, err := within(ctx, func() ([]error, error) {
+		results := make([]error, len(msgs)) // its own, as it may outlive this call
+		cloudqueue.Each(msgs, results, maxBatch, func(m *azservicebus.ReceivedMessage) error { return classify(r.settle(ctx, op, m)) })
+		return results, nil
 	})
+	if copy(errs, results); err != nil {
+		transport.FailAll(errs, classify(err))
+	}
 }
 
 func (r *receiver) settle(ctx context.Context, op transport.Op, m *azservicebus.ReceivedMessage) error {
@@ -111,13 +119,14 @@ type lock struct {
 
 func (l *locks) hold(r *receiver, m *azservicebus.ReceivedMessage, lockedUntil *time.Time) {
 	// Either clock may be ahead, so the earlier end counts.
-	remaining := min(r.lease, time.Until(cloudqueue.Value(lockedUntil)))
+	now := time.Now()
+	remaining := min(r.lease, cloudqueue.Value(lockedUntil).Sub(now))
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.held == nil {
 		l.held = map[*azservicebus.ReceivedMessage]lock{}
 	}
-	l.held[m] = lock{holder: r, from: time.Now(), until: time.Now().Add(remaining)}
+	l.held[m] = lock{holder: r, from: now, until: now.Add(remaining)}
 }
 
 func (l *locks) forget(m *azservicebus.ReceivedMessage) {

@@ -22,8 +22,9 @@ type dialect struct {
 
 	// insert stores rows for each queue that the query targets selects by name.
 	// It reports whether there was one.
-	insert func(ctx context.Context, db sqldb.Querier, targets, name string, rows batch) (routed bool, err error)
-	// insertNeedsTx says that insert runs several statements.
+	insert func(ctx context.Context, db sqldb.Querier, targets, name string, rows *batch) (routed bool, err error)
+	// insertNeedsTx says that a statement which is cut off may or may not have
+	// committed, also while it only waited for the lock.
 	insertNeedsTx bool
 	// array turns numbers into one argument.
 	array func([]int64) any
@@ -32,14 +33,8 @@ type dialect struct {
 	writable string // → whether the database takes writes
 	lease    string // queue, limit, milliseconds, floor → id, deliveries, frame, next floor
 	due      string // queue → milliseconds until the next message, or NULL; no row without the queue
-	// These take arrays of IDs and of delivery counts, and return the pairs that matched.
+	// These take an array of IDs and their delivery count, and return the IDs that matched.
 	ack, release, extend string // extend also takes milliseconds
-}
-
-// batch is the frames to store, and their delays in milliseconds.
-type batch struct {
-	frames [][]byte
-	delays []int64
 }
 
 var dialects = map[Dialect]func(prefix string) dialect{SQLite: sqliteDialect, Postgres: postgresDialect}

@@ -11,7 +11,7 @@ import (
 // reads the whole table for each batch once there is a backlog. So the
 // statements that search it are functions, which can forbid such plans.
 const (
-	byIndex = "LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off"
+	byIndex = "LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan"
 
 	postgresSchema1 = `
 CREATE TABLE @queues (name text PRIMARY KEY);
@@ -38,16 +38,12 @@ CREATE FUNCTION @due(text, timestamptz) RETURNS timestamptz ` + byIndex + ` AS $
 	RETURN (SELECT visible_at FROM @messages WHERE queue = $1 COLLATE "C" AND visible_at >= $2 ORDER BY visible_at LIMIT 1);
 END $$;
 
-CREATE FUNCTION @ack(bigint[], bigint[]) RETURNS TABLE (message bigint, delivery bigint) ` + byIndex + ` AS $$ BEGIN
-	RETURN QUERY DELETE FROM @messages
-	WHERE id = ANY ($1) AND ((id, deliveries) IN (SELECT * FROM unnest($1, $2))) IS TRUE
-	RETURNING id, deliveries;
+CREATE FUNCTION @ack(bigint[], bigint) RETURNS SETOF bigint ` + byIndex + ` AS $$ BEGIN
+	RETURN QUERY DELETE FROM @messages WHERE id = ANY ($1) AND deliveries = $2 RETURNING id;
 END $$;
 
-CREATE FUNCTION @move(bigint[], bigint[], timestamptz) RETURNS TABLE (message bigint, delivery bigint) ` + byIndex + ` AS $$ BEGIN
-	RETURN QUERY UPDATE @messages SET visible_at = $3
-	WHERE id = ANY ($1) AND ((id, deliveries) IN (SELECT * FROM unnest($1, $2))) IS TRUE
-	RETURNING id, deliveries;
+CREATE FUNCTION @move(bigint[], bigint, timestamptz) RETURNS SETOF bigint ` + byIndex + ` AS $$ BEGIN
+	RETURN QUERY UPDATE @messages SET visible_at = $3 WHERE id = ANY ($1) AND deliveries = $2 RETURNING id;
 END $$`
 )
 
@@ -62,7 +58,7 @@ func postgresDialect(prefix string) dialect {
 		later = now + " + $3::bigint * interval '1 millisecond'"
 		floor = "to_timestamp($4::bigint / 1000.0)"
 		// The margin is for sends that have yet to commit.
-		nextFloor = "(SELECT (extract(epoch FROM least(@due($1, " + floor + "), " + now + ")) * 1000)::bigint - 100)"
+		nextFloor = "(SELECT (extract(epoch FROM least(@due($1, " + floor + "), " + now + " - interval '100 milliseconds')) * 1000)::bigint - 1)"
 	)
 	return dialect{
 		schema:       sqldb.Schema{Dialect: sqldb.Postgres, Component: prefix + "queue", Steps: []string{named(prefix, postgresSchema1)}},
@@ -70,11 +66,10 @@ func postgresDialect(prefix string) dialect {
 		shortestPoll: 20 * time.Millisecond,
 		longestPoll:  time.Second,
 
-		insert: func(ctx context.Context, db sqldb.Querier, targets, name string, rows batch) (bool, error) {
+		insert: func(ctx context.Context, db sqldb.Querier, targets, name string, rows *batch) (bool, error) {
 			return changedRows(db.ExecContext(ctx, named(prefix, `WITH target AS (`+targets+`), stored AS (
 				INSERT INTO @messages (queue, visible_at, frame)
-				SELECT queue, `+now+` + delay * interval '1 millisecond', frame
-				FROM target, unnest($2::bigint[], $3::bytea[]) WITH ORDINALITY AS batch (delay, frame, n) ORDER BY n)
+				SELECT queue, `+now+` + unnest($2::bigint[]) * interval '1 millisecond', unnest($3::bytea[]) FROM target)
 				SELECT pg_notify('`+channel+`', queue) FROM target`), name, rows.delays, rows.frames))
 		},
 		array: func(numbers []int64) any { return numbers },
@@ -83,8 +78,8 @@ func postgresDialect(prefix string) dialect {
 		writable: "SELECT current_setting('transaction_read_only') = 'off'",
 		lease:    named(prefix, "SELECT id, deliveries, frame, "+nextFloor+" FROM @lease($1, $2, "+later+", "+floor+")"),
 		due:      named(prefix, "SELECT ceil(extract(epoch FROM @due($1, 'epoch') - "+now+") * 1000)::bigint FROM @queues WHERE name = $1"),
-		ack:      named(prefix, "SELECT message, delivery FROM @ack($1, $2)"),
-		release:  named(prefix, "SELECT message, delivery FROM @move($1, $2, 'epoch'), pg_notify('"+channel+"', '')"),
-		extend:   named(prefix, "SELECT message, delivery FROM @move($1, $2, "+later+")"),
+		ack:      named(prefix, "SELECT id FROM @ack($1, $2) AS id"),
+		release:  named(prefix, "SELECT id FROM @move($1, $2, 'epoch') AS id, pg_notify('"+channel+"', '')"),
+		extend:   named(prefix, "SELECT id FROM @move($1, $2, "+later+") AS id"),
 	}
 }

@@ -2,8 +2,8 @@ package sqlqueue
 
 import (
 	"context"
-	"database/sql"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/claimbus/claimbus/internal/sqldb"
@@ -27,7 +27,7 @@ CREATE INDEX @messages_due ON @messages (queue, visible_at)`
 func sqliteDialect(prefix string) dialect {
 	const (
 		now     = "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)"
-		matched = ` WHERE (id, deliveries) IN (SELECT value, ?2 ->> key FROM json_each(?1)) RETURNING id, deliveries`
+		matched = ` WHERE id IN (SELECT value FROM json_each(?1)) AND deliveries = ?2 RETURNING id`
 	)
 	return dialect{
 		schema:       sqldb.Schema{Dialect: sqldb.SQLite, Component: prefix + "queue", Steps: []string{named(prefix, sqliteSchema1)}},
@@ -35,21 +35,15 @@ func sqliteDialect(prefix string) dialect {
 		shortestPoll: time.Millisecond,
 		longestPoll:  50 * time.Millisecond,
 
-		insert: func(ctx context.Context, db sqldb.Querier, targets, name string, rows batch) (routed bool, err error) {
-			tx := db.(*sql.Tx)
-			// The first row takes the write lock, and finds the queues and the time.
-			first, err := tx.QueryContext(ctx, named(prefix, "WITH target AS ("+targets+") INSERT INTO @messages (queue, visible_at, frame) "+
-				"SELECT queue, "+now+" + ?2, ?3 FROM target RETURNING queue, visible_at - ?2"), name, rows.delays[0], rows.frames[0])
-			if err != nil {
-				return false, err
+		insert: func(ctx context.Context, db sqldb.Querier, targets, name string, rows *batch) (bool, error) {
+			args := append(make([]any, 0, 1+2*len(rows.frames)), name)
+			for i, frame := range rows.frames {
+				args = append(args, rows.delays[i], frame)
 			}
-			queues, sentAt, err := scanTargets(first)
-			if err != nil || len(queues) == 0 {
-				return false, err
-			}
-			// The rest cannot block, and watching a context costs the driver a goroutine
-			// for each.
-			return true, insertRest(context.WithoutCancel(ctx), tx, prefix, queues, sentAt, rows)
+			// CROSS JOIN keeps the rows in order, and out of a temporary table.
+			query := named(prefix, "WITH target AS ("+targets+") INSERT INTO @messages (queue, visible_at, frame) SELECT queue, "+now+" + column1, column2") +
+				" FROM (VALUES (?,?)" + strings.Repeat(",(?,?)", len(rows.frames)-1) + ") CROSS JOIN target"
+			return changedRows(db.ExecContext(ctx, query, args...))
 		},
 		insertNeedsTx: true,
 		array:         jsonArray,
@@ -64,39 +58,6 @@ func sqliteDialect(prefix string) dialect {
 		release: named(prefix, "UPDATE @messages SET visible_at = 0"+matched),
 		extend:  named(prefix, "UPDATE @messages SET visible_at = "+now+" + ?3"+matched),
 	}
-}
-
-func scanTargets(rows *sql.Rows) (queues []string, sentAt int64, err error) {
-	defer rows.Close()
-	for rows.Next() {
-		var queue string
-		if err := rows.Scan(&queue, &sentAt); err != nil {
-			return nil, 0, err
-		}
-		queues = append(queues, queue)
-	}
-	return queues, sentAt, rows.Err()
-}
-
-// insertRest stores all rows but the first. Plain VALUES cost SQLite a quarter
-// less than a SELECT for each.
-func insertRest(ctx context.Context, tx *sql.Tx, prefix string, queues []string, sentAt int64, rows batch) error {
-	if len(rows.frames) == 1 {
-		return nil
-	}
-	insert, err := tx.PrepareContext(ctx, named(prefix, "INSERT INTO @messages (queue, visible_at, frame) VALUES (?1, ?2, ?3)"))
-	if err != nil {
-		return err
-	}
-	defer insert.Close()
-	for i := 1; i < len(rows.frames); i++ {
-		for _, queue := range queues {
-			if _, err := insert.ExecContext(ctx, queue, sentAt+rows.delays[i], rows.frames[i]); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 func jsonArray(numbers []int64) any {

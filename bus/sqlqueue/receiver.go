@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -16,8 +15,6 @@ import (
 const (
 	// leaseGrace is how long a lease that is being taken may outlast its context.
 	leaseGrace = 500 * time.Millisecond
-	// closeTimeout is how long Close tries to hand messages back.
-	closeTimeout = 2 * time.Second
 	// rewindEvery is how long a busy receiver can overlook a message that was
 	// committed below its floor.
 	rewindEvery = time.Second
@@ -118,9 +115,9 @@ func (r *receiver) lease(ctx context.Context, limit int) ([]*transport.Delivery,
 
 	t := r.transport
 	var ds []*transport.Delivery
+	var given receipt
+	var frame []byte
 	err := t.change(finishing, t.dialect.lease, []any{r.queue.Name, limit, milliseconds(t.config.Lease), r.floor}, func(rows *sql.Rows) error {
-		var given receipt
-		var frame []byte
 		if err := rows.Scan(&given.id, &given.deliveries, &frame, &r.floor); err != nil {
 			return err
 		}
@@ -146,68 +143,6 @@ func receiptOf(d *transport.Delivery) receipt {
 	return given
 }
 
-// change runs one statement that writes, and scans each row that it returns.
-func (t *Transport) change(ctx context.Context, query string, args []any, scan func(*sql.Rows) error) error {
-	return t.write(ctx, func(conn *sql.Conn) error {
-		rows, err := conn.QueryContext(ctx, query, args...)
-		if err != nil {
-			return err
-		}
-		defer rows.Close()
-		for rows.Next() {
-			if err := scan(rows); err != nil {
-				return err
-			}
-		}
-		return rows.Err()
-	})
-}
-
-func (r *receiver) Settle(ctx context.Context, op transport.Op, ds []*transport.Delivery, errs []error) {
-	receipts := make([]receipt, len(ds))
-	for i, d := range ds {
-		receipts[i] = receiptOf(d)
-	}
-	matched, err := r.settle(ctx, op, receipts)
-	if err != nil {
-		transport.FailAll(errs, explain(ctx, r.queue, err))
-		return
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for i, given := range receipts {
-		if !matched[given] {
-			errs[i] = transport.ErrLeaseLost
-		}
-		if !matched[given] || op != transport.Extend {
-			delete(r.held, given)
-		}
-	}
-}
-
-func (r *receiver) settle(ctx context.Context, op transport.Op, receipts []receipt) (matched map[receipt]bool, err error) {
-	t := r.transport
-	ids, deliveries := make([]int64, len(receipts)), make([]int64, len(receipts))
-	for i, given := range receipts {
-		ids[i], deliveries[i] = given.id, given.deliveries
-	}
-	query, args := t.dialect.ack, []any{t.dialect.array(ids), t.dialect.array(deliveries)}
-	switch op {
-	case transport.Release:
-		query = t.dialect.release
-		defer t.wake(anyQueue)
-	case transport.Extend:
-		query, args = t.dialect.extend, append(args, milliseconds(t.config.Lease))
-	}
-	matched = make(map[receipt]bool, len(receipts))
-	return matched, t.change(ctx, query, args, func(rows *sql.Rows) error {
-		var given receipt
-		err := rows.Scan(&given.id, &given.deliveries)
-		matched[given] = true
-		return err
-	})
-}
-
 func (r *receiver) Close() error {
 	r.closing.Do(func() {
 		r.close()
@@ -217,18 +152,4 @@ func (r *receiver) Close() error {
 		delete(r.transport.receivers, r)
 	})
 	return nil
-}
-
-// handBack releases what r holds. If it cannot, the leases end by themselves.
-func (r *receiver) handBack() {
-	r.mu.Lock()
-	held := slices.Collect(maps.Keys(r.held))
-	clear(r.held)
-	r.mu.Unlock()
-
-	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
-	defer cancel()
-	for receipts := range slices.Chunk(held, maxBatch) {
-		_, _ = r.settle(ctx, transport.Release, receipts)
-	}
 }

@@ -1,8 +1,10 @@
 package sqlqueue
 
 import (
+	"cmp"
 	"context"
-	"database/sql"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/claimbus/claimbus/bus/transport"
@@ -18,15 +20,12 @@ func (r *receiver) Take(ctx context.Context, limit int) ([]*transport.Delivery, 
 
 // Postpone gives deliveries back, to be offered again after a delay.
 func (r *receiver) Postpone(ctx context.Context, ds []*transport.Delivery, delay time.Duration) error {
-	ids, deliveries := make([]int64, len(ds)), make([]int64, len(ds))
+	receipts, errs := receiptsOf(ds), make([]error, len(ds))
 	r.mu.Lock()
-	for i, d := range ds {
-		given := receiptOf(d)
-		ids[i], deliveries[i] = given.id, given.deliveries
+	for _, given := range receipts {
 		delete(r.held, given)
 	}
 	r.mu.Unlock()
-	t := r.transport
-	args := []any{t.dialect.array(ids), t.dialect.array(deliveries), milliseconds(delay)}
-	return explain(ctx, r.queue, t.change(ctx, t.dialect.extend, args, func(*sql.Rows) error { return nil }))
+	r.settle(ctx, receipts, errs, r.transport.dialect.extend, milliseconds(delay))
+	return cmp.Or(slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, transport.ErrLeaseLost) })...)
 }

@@ -14,7 +14,8 @@ import (
 
 // Send stores the messages in one transaction.
 func (t *Transport) Send(ctx context.Context, to transport.Address, msgs []transport.Outgoing, errs []error) {
-	var rows batch
+	rows := newBatch()
+	defer rows.free()
 	for i := range msgs {
 		errs[i] = rows.add(&msgs[i], t.config.MaxMessageSize)
 	}
@@ -29,7 +30,7 @@ func (t *Transport) Send(ctx context.Context, to transport.Address, msgs []trans
 	}
 }
 
-func (t *Transport) send(ctx context.Context, to transport.Address, rows batch) error {
+func (t *Transport) send(ctx context.Context, to transport.Address, rows *batch) error {
 	if proceed, err := t.mayInsert(ctx, t.db, to); !proceed {
 		return err
 	}
@@ -67,26 +68,22 @@ func (t *Transport) Enqueue(ctx context.Context, tx *sql.Tx, to transport.Addres
 		return explain(ctx, to, err)
 	}
 	for part := range slices.Chunk(msgs, t.Caps().MaxBatch) {
-		var rows batch
-		for i := range part {
-			if err := rows.add(&part[i], t.config.MaxMessageSize); err != nil {
-				return explain(ctx, to, err)
-			}
-		}
-		if err := t.insert(ctx, tx, to, rows); err != nil {
+		if err := t.enqueue(ctx, tx, to, part); err != nil {
 			return explain(ctx, to, err)
 		}
 	}
 	return nil
 }
 
-func (b *batch) add(m *transport.Outgoing, limit int) error {
-	if transport.FrameSize(&m.Envelope) > limit {
-		return &transport.TooLargeError{Limit: limit}
+func (t *Transport) enqueue(ctx context.Context, tx *sql.Tx, to transport.Address, msgs []transport.Outgoing) error {
+	rows := newBatch()
+	defer rows.free()
+	for i := range msgs {
+		if err := rows.add(&msgs[i], t.config.MaxMessageSize); err != nil {
+			return err
+		}
 	}
-	b.frames = append(b.frames, transport.Frame(&m.Envelope))
-	b.delays = append(b.delays, milliseconds(m.Delay))
-	return nil
+	return t.insert(ctx, tx, to, rows)
 }
 
 // mayInsert is false without an error for a topic in a database with no tables,
@@ -102,7 +99,7 @@ func (t *Transport) mayInsert(ctx context.Context, db sqldb.Querier, to transpor
 	return err == nil, err
 }
 
-func (t *Transport) insert(ctx context.Context, db sqldb.Querier, to transport.Address, rows batch) error {
+func (t *Transport) insert(ctx context.Context, db sqldb.Querier, to transport.Address, rows *batch) error {
 	targets := "SELECT name AS queue FROM @queues WHERE name = $1"
 	if to.Topic {
 		targets = "SELECT queue FROM @subscriptions WHERE topic = $1"

@@ -54,10 +54,11 @@ var errClosed = errors.New("the SQL transport or receiver is closed")
 
 // Transport is the queues in one database.
 type Transport struct {
-	db      *sql.DB
-	config  Config
-	dialect dialect
-	checked atomic.Bool // whether the schema is known to be current
+	db       *sql.DB
+	prepared *sqldb.Prepared
+	config   Config
+	dialect  dialect
+	checked  atomic.Bool // whether the schema is known to be current
 	// writing lines up SQLite's writers here, where they need not sleep and retry.
 	writing chan struct{}
 
@@ -90,6 +91,7 @@ func New(db *sql.DB, kind Dialect, config Config) (*Transport, error) {
 		return nil, fmt.Errorf("sqlqueue: %w", err)
 	}
 	t := &Transport{db: db, config: config, dialect: d(config.TablePrefix), receivers: map[*receiver]struct{}{}}
+	t.prepared = t.dialect.schema.Dialect.Prepared(db)
 	t.open, t.close = context.WithCancel(context.Background())
 	if kind == SQLite {
 		t.writing = make(chan struct{}, 1)
@@ -143,6 +145,7 @@ func (t *Transport) Close() error {
 	listened := t.listened
 	t.mu.Unlock()
 	closing.Wait()
+	t.prepared.Close()
 	if listened != nil {
 		<-listened
 	}
@@ -162,9 +165,8 @@ func (t *Transport) checkSchema(ctx context.Context, db sqldb.Querier) error {
 	return err
 }
 
-// write gives f a connection of its own, so that a failure to get one is known
-// to have changed nothing.
-func (t *Transport) write(ctx context.Context, f func(*sql.Conn) error) error {
+// inTurn runs f, which writes.
+func (t *Transport) inTurn(ctx context.Context, f func() error) error {
 	if t.writing != nil {
 		select {
 		case t.writing <- struct{}{}:
@@ -173,12 +175,37 @@ func (t *Transport) write(ctx context.Context, f func(*sql.Conn) error) error {
 			return ctx.Err()
 		}
 	}
-	conn, err := t.db.Conn(ctx)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	return f(conn)
+	return f()
+}
+
+// write gives f a connection of its own, so that a failure to get one is known
+// to have changed nothing.
+func (t *Transport) write(ctx context.Context, f func(*sql.Conn) error) error {
+	return t.inTurn(ctx, func() error {
+		conn, err := t.db.Conn(ctx)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		return f(conn)
+	})
+}
+
+// change runs one statement that writes, and scans each row that it returns.
+func (t *Transport) change(ctx context.Context, query string, args []any, scan func(*sql.Rows) error) error {
+	return t.inTurn(ctx, func() error {
+		rows, err := t.prepared.QueryContext(ctx, query, args...)
+		if err != nil {
+			return err
+		}
+		defer rows.Close()
+		for rows.Next() {
+			if err := scan(rows); err != nil {
+				return err
+			}
+		}
+		return rows.Err()
+	})
 }
 
 // explain gives a failure its kind and its address. Where there are no tables

@@ -14,7 +14,7 @@ import (
 // nextDue is how long it is until a queue has a ready message. It only reads.
 func (t *Transport) nextDue(ctx context.Context, queue string) (time.Duration, error) {
 	var ms sql.NullInt64
-	err := t.db.QueryRowContext(ctx, t.dialect.due, queue).Scan(&ms)
+	err := t.prepared.QueryRowContext(ctx, t.dialect.due, queue).Scan(&ms)
 	switch {
 	case errors.Is(err, sql.ErrNoRows):
 		return 0, transport.ErrNoRoute

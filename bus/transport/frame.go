@@ -37,8 +37,10 @@ func FrameSize(e *Envelope) int {
 
 // Frame puts a whole envelope, of less than 4 GiB, into one string of bytes.
 // Equal envelopes give equal frames.
-func Frame(e *Envelope) []byte {
-	b := make([]byte, 0, FrameSize(e))
+func Frame(e *Envelope) []byte { return AppendFrame(make([]byte, 0, FrameSize(e)), e) }
+
+// AppendFrame appends e's [Frame] to b.
+func AppendFrame(b []byte, e *Envelope) []byte {
 	b = append(append(b, frameMagic...), frameVersion)
 	b = appendField(b, e.ID)
 	b = appendField(b, e.Type)

@@ -104,7 +104,11 @@ func bareServiceBus(b *testing.B, f *fleet) queueClient {
 		send: func(bodies [][]byte) {
 			batch := must(sender.NewMessageBatch(ctx, nil))
 			for _, body := range bodies {
-				check(batch.AddMessage(&azservicebus.Message{Body: body, MessageID: new(databus.NewID()), ContentType: new(contentType)}, nil))
+				// MessageID names the copy, or duplicate detection would drop a retry.
+				id := databus.NewID()
+				check(batch.AddMessage(&azservicebus.Message{
+					Body: body, MessageID: &id, ContentType: new(contentType), ApplicationProperties: map[string]any{"id": id},
+				}, nil))
 			}
 			check(sender.SendMessageBatch(ctx, batch, nil))
 		},
@@ -170,11 +174,12 @@ func barePostgresQueue(b *testing.B, f *fleet) queueClient {
 	}
 }
 
-// durableSQLite syncs every commit, as the drivers do.
+// durableSQLite syncs every commit, and has large pages, as the drivers do.
 func durableSQLite(b *testing.B) *sql.DB {
-	const settings = "_txlock=immediate&_pragma=busy_timeout(30000)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=fullfsync(ON)"
+	const settings = "_txlock=immediate&_pragma=busy_timeout(30000)&_pragma=synchronous(FULL)&_pragma=fullfsync(ON)"
 	db := must(sql.Open("sqlite", fmt.Sprintf("file:%s?%s", filepath.Join(b.TempDir(), "bare.db"), settings)))
 	db.SetMaxIdleConns(8)
+	must(db.Exec("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL"))
 	b.Cleanup(func() { check(db.Close()) })
 	return db
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
@@ -19,7 +20,6 @@ import (
 	_ "github.com/claimbus/claimbus/bus/memqueue"
 	"github.com/claimbus/claimbus/bus/servicebus"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/databus"
 	_ "github.com/claimbus/claimbus/internal/cli" // every other driver
 	"github.com/claimbus/claimbus/internal/testsvc"
 )
@@ -54,7 +54,10 @@ var (
 	storeNames     = []string{"memory", "file", "S3", "AzureBlobs", "PostgreSQL", "SQLite", "FTP", "SFTP"}
 )
 
-func freshName() string { return "bench-" + databus.NewID() }
+var names atomic.Int64
+
+// freshName is as long as the name of a usual queue.
+func freshName() string { return fmt.Sprintf("bench-%04d", names.Add(1)) }
 
 // transportURL also sets the environment that the URL needs, until b ends.
 func (f *fleet) transportURL(b *testing.B, name string) string {

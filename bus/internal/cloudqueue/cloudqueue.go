@@ -4,10 +4,10 @@ package cloudqueue
 import (
 	"crypto/rand"
 	"crypto/sha256"
-	"fmt"
+	"encoding/hex"
+	"sync"
+	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/claimbus/claimbus/bus/transport"
 )
@@ -15,15 +15,16 @@ import (
 // Each makes one call for each item, up to limit at once, and sets errs[i] to
 // its result. It is a batch for a service that has none.
 func Each[T any](items []T, errs []error, limit int, call func(T) error) {
-	var calls errgroup.Group
-	calls.SetLimit(limit)
-	for i, item := range items {
-		calls.Go(func() error {
-			errs[i] = call(item)
-			return nil
+	var calls sync.WaitGroup
+	var taken atomic.Int64
+	for range min(limit, len(items)) {
+		calls.Go(func() {
+			for i := taken.Add(1) - 1; i < int64(len(items)); i = taken.Add(1) - 1 {
+				errs[i] = call(items[i])
+			}
 		})
 	}
-	_ = calls.Wait()
+	calls.Wait()
 }
 
 // Seconds rounds d up to the whole seconds that the services count in.
@@ -47,4 +48,7 @@ func DeduplicationID(m *transport.Outgoing) string {
 }
 
 // Digest is 64 hex digits that stand for a name which a service would refuse.
-func Digest(name string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(name))) }
+func Digest(name string) string {
+	sum := sha256.Sum256([]byte(name))
+	return hex.EncodeToString(sum[:])
+}

@@ -132,7 +132,7 @@ func TestPausedSendsShareCommits(t *testing.T) {
 
 func TestFull(t *testing.T) {
 	f, ctx := newFixture(t), t.Context()
-	b, got := f.open(1<<20), f.receive("orders")
+	b, got := f.open(3<<20), f.receive("orders")
 	f.broker.Refuse(func(to transport.Address, _ *transport.Outgoing) error {
 		if to.Name == "orders" {
 			return transport.ErrUnavailable
@@ -146,11 +146,11 @@ func TestFull(t *testing.T) {
 	for ; err == nil && taken < 100; taken++ {
 		_, err = b.Send(ctx, "orders", order)
 	}
-	if !errors.Is(err, spool.ErrFull) || !errors.Is(err, bus.ErrUnavailable) || !strings.Contains(err.Error(), "MaxBytes is 1048576") {
+	if !errors.Is(err, spool.ErrFull) || !errors.Is(err, bus.ErrUnavailable) || !strings.Contains(err.Error(), "MaxBytes is 3145728") {
 		t.Fatalf("got %v", err)
 	}
-	if taken < 20 || taken > 25 {
-		t.Errorf("1 MiB took %d messages of 40 KiB", taken)
+	if taken < 60 || taken > 76 {
+		t.Errorf("3 MiB took %d messages of 40 KiB", taken)
 	}
 	st.Must(t, st.Sent(b.Send(ctx, "working", order)))
 

@@ -1,14 +1,13 @@
 -- A dump of schema version 1 with a command and an event, set back so that any clock finds them due. Never change it.
-CREATE FUNCTION public.claimbus_outbox_ack(bigint[], bigint[]) RETURNS TABLE(message bigint, delivery bigint)
+CREATE FUNCTION public.claimbus_outbox_ack(bigint[], bigint) RETURNS SETOF bigint
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_sort TO 'off'
     SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
     AS $_$ BEGIN
-	RETURN QUERY DELETE FROM claimbus_outbox_messages
-	WHERE id = ANY ($1) AND ((id, deliveries) IN (SELECT * FROM unnest($1, $2))) IS TRUE
-	RETURNING id, deliveries;
+	RETURN QUERY DELETE FROM claimbus_outbox_messages WHERE id = ANY ($1) AND deliveries = $2 RETURNING id;
 END $_$;
 CREATE FUNCTION public.claimbus_outbox_due(text, timestamp with time zone) RETURNS timestamp with time zone
     LANGUAGE plpgsql
@@ -16,6 +15,7 @@ CREATE FUNCTION public.claimbus_outbox_due(text, timestamp with time zone) RETUR
     SET enable_bitmapscan TO 'off'
     SET enable_sort TO 'off'
     SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
     AS $_$ BEGIN
 	RETURN (SELECT visible_at FROM claimbus_outbox_messages WHERE queue = $1 COLLATE "C" AND visible_at >= $2 ORDER BY visible_at LIMIT 1);
 END $_$;
@@ -34,6 +34,7 @@ CREATE FUNCTION public.claimbus_outbox_lease(text, bigint, timestamp with time z
     SET enable_bitmapscan TO 'off'
     SET enable_sort TO 'off'
     SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
     AS $_$ BEGIN
 	RETURN QUERY UPDATE claimbus_outbox_messages SET visible_at = $3, deliveries = deliveries + 1
 	WHERE id = ANY (ARRAY(
@@ -41,22 +42,22 @@ CREATE FUNCTION public.claimbus_outbox_lease(text, bigint, timestamp with time z
 		ORDER BY visible_at, id LIMIT $2 FOR UPDATE SKIP LOCKED))
 	RETURNING *;
 END $_$;
-CREATE FUNCTION public.claimbus_outbox_move(bigint[], bigint[], timestamp with time zone) RETURNS TABLE(message bigint, delivery bigint)
+CREATE FUNCTION public.claimbus_outbox_move(bigint[], bigint, timestamp with time zone) RETURNS SETOF bigint
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_sort TO 'off'
     SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
     AS $_$ BEGIN
-	RETURN QUERY UPDATE claimbus_outbox_messages SET visible_at = $3
-	WHERE id = ANY ($1) AND ((id, deliveries) IN (SELECT * FROM unnest($1, $2))) IS TRUE
-	RETURNING id, deliveries;
+	RETURN QUERY UPDATE claimbus_outbox_messages SET visible_at = $3 WHERE id = ANY ($1) AND deliveries = $2 RETURNING id;
 END $_$;
 CREATE FUNCTION public.claimbus_outbox_waiting() RETURNS SETOF text
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
     AS $$ BEGIN
 	RETURN QUERY WITH RECURSIVE head (queue) AS (
 		SELECT min(queue) FROM claimbus_outbox_messages

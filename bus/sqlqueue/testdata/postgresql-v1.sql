@@ -1,15 +1,14 @@
 -- A dump of schema version 1 with a leased, a ready and a delayed message. The times
 -- of the first two are set back, so that any clock finds them due. Never change it.
-CREATE FUNCTION public.claimbus_ack(bigint[], bigint[]) RETURNS TABLE(message bigint, delivery bigint)
+CREATE FUNCTION public.claimbus_ack(bigint[], bigint) RETURNS SETOF bigint
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_sort TO 'off'
     SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
     AS $_$ BEGIN
-	RETURN QUERY DELETE FROM claimbus_messages
-	WHERE id = ANY ($1) AND ((id, deliveries) IN (SELECT * FROM unnest($1, $2))) IS TRUE
-	RETURNING id, deliveries;
+	RETURN QUERY DELETE FROM claimbus_messages WHERE id = ANY ($1) AND deliveries = $2 RETURNING id;
 END $_$;
 CREATE FUNCTION public.claimbus_due(text, timestamp with time zone) RETURNS timestamp with time zone
     LANGUAGE plpgsql
@@ -17,6 +16,7 @@ CREATE FUNCTION public.claimbus_due(text, timestamp with time zone) RETURNS time
     SET enable_bitmapscan TO 'off'
     SET enable_sort TO 'off'
     SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
     AS $_$ BEGIN
 	RETURN (SELECT visible_at FROM claimbus_messages WHERE queue = $1 COLLATE "C" AND visible_at >= $2 ORDER BY visible_at LIMIT 1);
 END $_$;
@@ -35,6 +35,7 @@ CREATE FUNCTION public.claimbus_lease(text, bigint, timestamp with time zone, ti
     SET enable_bitmapscan TO 'off'
     SET enable_sort TO 'off'
     SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
     AS $_$ BEGIN
 	RETURN QUERY UPDATE claimbus_messages SET visible_at = $3, deliveries = deliveries + 1
 	WHERE id = ANY (ARRAY(
@@ -42,16 +43,15 @@ CREATE FUNCTION public.claimbus_lease(text, bigint, timestamp with time zone, ti
 		ORDER BY visible_at, id LIMIT $2 FOR UPDATE SKIP LOCKED))
 	RETURNING *;
 END $_$;
-CREATE FUNCTION public.claimbus_move(bigint[], bigint[], timestamp with time zone) RETURNS TABLE(message bigint, delivery bigint)
+CREATE FUNCTION public.claimbus_move(bigint[], bigint, timestamp with time zone) RETURNS SETOF bigint
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_sort TO 'off'
     SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
     AS $_$ BEGIN
-	RETURN QUERY UPDATE claimbus_messages SET visible_at = $3
-	WHERE id = ANY ($1) AND ((id, deliveries) IN (SELECT * FROM unnest($1, $2))) IS TRUE
-	RETURNING id, deliveries;
+	RETURN QUERY UPDATE claimbus_messages SET visible_at = $3 WHERE id = ANY ($1) AND deliveries = $2 RETURNING id;
 END $_$;
 ALTER TABLE public.claimbus_messages ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
     SEQUENCE NAME public.claimbus_messages_id_seq

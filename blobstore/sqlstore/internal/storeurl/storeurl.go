@@ -35,4 +35,4 @@ type owner struct {
 	db *sql.DB
 }
 
-func (o owner) Close() error { return o.db.Close() }
+func (o owner) Close() error { return errors.Join(o.Driver.Close(), o.db.Close()) }
