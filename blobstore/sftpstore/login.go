@@ -29,9 +29,14 @@ func (d *dialer) login(line *remote.Line, dir string) (remote.Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	client, err := sftp.NewClient(conn, sftp.UseFstat(true))
+	client, err := sftp.NewClient(conn, sftp.UseFstat(true), sftp.UseConcurrentWrites(true))
 	if err != nil {
 		return nil, fmt.Errorf("start SFTP: %w", err)
+	}
+	// Every server takes packets of 32 KiB. One with this extension is OpenSSH,
+	// which takes 255 KiB.
+	if _, ok := client.HasExtension("limits@openssh.com"); ok {
+		_ = errors.Join(sftp.MaxPacketUnchecked(128<<10)(client), sftp.MaxConcurrentRequestsPerFile(24)(client))
 	}
 	info, err := client.Stat(dir)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && !info.IsDir() {

@@ -1,6 +1,8 @@
 package sftpstore
 
 import (
+	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -8,6 +10,7 @@ import (
 	"iter"
 	"os"
 	"path"
+	"sync"
 
 	"github.com/pkg/sftp"
 	"golang.org/x/crypto/ssh"
@@ -16,8 +19,14 @@ import (
 	"github.com/claimbus/claimbus/blobstore/internal/staged"
 )
 
-// syncStep bounds what one sync has to write, so that it ends within the timeout.
-const syncStep = 256 << 20
+const (
+	// syncStep bounds what one sync has to write, so that it ends within the timeout.
+	syncStep = 256 << 20
+	// A smallFile is moved in one piece.
+	smallFile = 256 << 10
+)
+
+var sources = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, smallFile) }}
 
 // session is a remote.Session.
 type session struct {
@@ -50,8 +59,20 @@ func (s *session) Create(name string, r io.Reader) error {
 	}
 	defer f.Close()
 	_ = f.Chmod(s.fileMode) // a server that refuses sets permissions by itself
+	source := sources.Get().(*bufio.Reader)
+	source.Reset(r)
+	defer func() { source.Reset(nil); sources.Put(source) }()
+	start, err := source.Peek(smallFile)
+	small := err == io.EOF //nolint:errorlint // only a bare EOF is the end
+	if err != nil && !small {
+		return err
+	}
 	for written := int64(syncStep); written == syncStep; {
-		written, err = f.ReadFromWithConcurrency(io.LimitReader(r, syncStep), 0)
+		if written = 0; small {
+			_, err = f.Write(start) // which starts no more goroutines than it needs
+		} else {
+			written, err = f.ReadFromWithConcurrency(io.LimitReader(source, syncStep), 0)
+		}
 		if err == nil && s.canSync() {
 			err = f.Sync()
 		}
@@ -89,7 +110,12 @@ func (s *session) Open(name string, offset int64) (io.ReadCloser, int64, error) 
 		_ = f.Close()
 		return nil, 0, err
 	}
-	// Only WriteTo keeps many reads in flight.
+	if rest := max(size-offset, 0); rest <= smallFile {
+		data := make([]byte, rest)
+		_, err = io.ReadFull(f, data)
+		return io.NopCloser(bytes.NewReader(data)), size, errors.Join(err, f.Close())
+	}
+	// Only WriteTo keeps reads in flight without a break.
 	r, w := io.Pipe()
 	closed := make(chan error, 1)
 	go func() {

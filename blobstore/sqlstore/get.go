@@ -26,7 +26,7 @@ func (d *driver) Get(ctx context.Context, key string, offset int64) (io.ReadClos
 	case err != nil:
 		return nil, err
 	}
-	return parts.Get(ctx, func(ctx context.Context, offset, length int64) (parts.Range, error) {
+	return parts.GetAhead(ctx, func(ctx context.Context, offset, length int64) (parts.Range, error) {
 		r := parts.Range{Length: max(0, min(length, size-offset)), Total: size, Version: strconv.FormatInt(id, 10)}
 		if chunks == 0 {
 			_, _ = whole.Seek(offset, io.SeekStart) // a blob in one row is fetched as one range
@@ -35,8 +35,10 @@ func (d *driver) Get(ctx context.Context, key string, offset int64) (io.ReadClos
 			r.Body = &chunkReader{ctx: ctx, driver: d, id: id, offset: offset}
 		}
 		return r, nil
-	}, offset, d.queries.parallel-1)
+	}, offset, rangesAhead)
 }
+
+const rangesAhead = 3
 
 // wholeBuffers grow to the blobs that they have held, which are mostly far
 // smaller than a chunk.

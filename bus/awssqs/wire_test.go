@@ -87,3 +87,15 @@ func TestUnreadableLayoutsAreKept(t *testing.T) {
 		}
 	}
 }
+
+func TestEveryByteIsJudgedAtEveryPosition(t *testing.T) {
+	for c := range 256 {
+		for at := range 17 {
+			body := []byte("                 ")
+			body[at] = byte(c)
+			if want := c >= ' ' && c < 0x80 || c == '\t' || c == '\n' || c == '\r'; isText(body) != want {
+				t.Errorf("byte %#x at %d: text is %v", c, at, !want)
+			}
+		}
+	}
+}

@@ -64,6 +64,7 @@ var bareStores = []struct {
 	{"PostgreSQL", barePostgresStore, storeLoads},
 	{"SQLite", bareSQLiteStore, storeLoads},
 	{"FTP", bareFTP, ftpLoads},
+	{"FTP", trustingFTP, []storeLoad{{"64 KiB ×8, bare asks for no size", 64 << 10, 8, 100}}},
 	{"SFTP", bareSFTP, storeLoads},
 }
 
@@ -118,6 +119,9 @@ func bareFiles(b *testing.B, _ *fleet) storeClient {
 	}
 }
 
+// inFolder names an object as the driver's URL has it named.
+func inFolder(key string) *string { return new("store/" + key) }
+
 // bareS3 neither signs nor sums a payload. It uses single calls, since parts
 // gain nothing on loopback.
 func bareS3(b *testing.B, f *fleet) storeClient {
@@ -130,12 +134,12 @@ func bareS3(b *testing.B, f *fleet) storeClient {
 	}, s3.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware))
 	return storeClient{
 		put: func(key string, data []byte) {
-			must(client.PutObject(ctx, &s3.PutObjectInput{Bucket: &bucket, Key: &key, Body: bytes.NewReader(data)}))
+			must(client.PutObject(ctx, &s3.PutObjectInput{Bucket: &bucket, Key: inFolder(key), Body: bytes.NewReader(data)}))
 		},
 		get: func(key string, into io.Writer) {
-			drainInto(into, must(client.GetObject(ctx, &s3.GetObjectInput{Bucket: &bucket, Key: &key})).Body)
+			drainInto(into, must(client.GetObject(ctx, &s3.GetObjectInput{Bucket: &bucket, Key: inFolder(key)})).Body)
 		},
-		remove: func(key string) { must(client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &bucket, Key: &key})) },
+		remove: func(key string) { must(client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &bucket, Key: inFolder(key)})) },
 	}
 }
 
@@ -241,7 +245,11 @@ func sameSize(stored int64, data []byte) {
 	}
 }
 
-func bareFTP(b *testing.B, f *fleet) storeClient {
+func bareFTP(b *testing.B, f *fleet) storeClient { return ftpClient(b, f, true) }
+
+func trustingFTP(b *testing.B, f *fleet) storeClient { return ftpClient(b, f, false) }
+
+func ftpClient(b *testing.B, f *fleet, checked bool) storeClient {
 	server := f.ftp()
 	dir := filepath.Base(server.Folder(b))
 	with := sessions(func() *ftp.ServerConn {
@@ -258,7 +266,14 @@ func bareFTP(b *testing.B, f *fleet) storeClient {
 				check(c.Rename(key+".part", key))
 			})
 		},
-		get:    func(key string, into io.Writer) { with(func(c *ftp.ServerConn) { drainInto(into, must(c.Retr(key))) }) },
+		get: func(key string, into io.Writer) {
+			with(func(c *ftp.ServerConn) {
+				if checked { // the only way to notice a download that was cut
+					must(c.FileSize(key))
+				}
+				drainInto(into, must(c.Retr(key)))
+			})
+		},
 		remove: func(key string) { with(func(c *ftp.ServerConn) { check(c.Delete(key)) }) },
 	}
 }

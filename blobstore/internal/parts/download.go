@@ -35,15 +35,29 @@ var ErrOverwritten = fmt.Errorf("%w: the blob was overwritten while it was being
 // that keeps up with the reader, and then makes up to parallel requests ahead of
 // it. All the bytes that it yields are of one version.
 func Get(ctx context.Context, fetch Fetch, offset int64, parallel int) (io.ReadCloser, error) {
-	first, err := fetch(ctx, offset, longSize)
+	return start(ctx, fetch, offset, parallel, longSize)
+}
+
+// GetAhead is [Get] that reads ahead from the start, for a store whose requests
+// cost nothing.
+func GetAhead(ctx context.Context, fetch Fetch, offset int64, parallel int) (io.ReadCloser, error) {
+	return start(ctx, fetch, offset, parallel, rangeSize)
+}
+
+func start(ctx context.Context, fetch Fetch, offset int64, parallel int, length int64) (io.ReadCloser, error) {
+	first, err := fetch(ctx, offset, length)
 	if err != nil {
 		return nil, err
 	}
 	body := first.reader()
-	return &download{
+	d := &download{
 		ctx: ctx, fetch: fetch, total: first.Total, version: first.Version, parallel: parallel,
-		current: body, long: body, next: offset + first.Length, window: firstWindow,
-	}, nil
+		current: body, next: offset + first.Length, window: firstWindow,
+	}
+	if length == longSize {
+		d.long = body
+	}
+	return d, nil
 }
 
 type download struct {
@@ -100,7 +114,7 @@ func (d *download) readLong(p []byte) (int, error) {
 	began := time.Now()
 	n, err := d.long.Read(p)
 	d.lag = max(0, d.lag+time.Since(began)-time.Duration(n)*time.Second/fastRate)
-	if d.lag > maxLag && d.parallel > 0 {
+	if d.lag > maxLag {
 		read := d.long.length - d.long.left
 		if cut := d.long.length - ceilDiv(read+1, directSize)*directSize; cut > 0 {
 			d.long.left -= cut
@@ -165,7 +179,7 @@ func (d *download) open(ctx context.Context, offset, length int64) (*exactReader
 
 // readAhead starts as many ranges as the window and a fair share of memory allow.
 func (d *download) readAhead() {
-	if d.next >= d.total || d.parallel == 0 {
+	if d.next >= d.total {
 		return
 	}
 	if !d.active {
