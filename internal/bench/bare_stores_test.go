@@ -46,8 +46,9 @@ type storeLoad struct {
 const largeBlob = 32 << 20
 
 var (
-	largeLoad  = storeLoad{"32 MiB", largeBlob, 1, 16}
-	storeLoads = []storeLoad{{"64 KiB ×8", 64 << 10, 8, 2000}, largeLoad}
+	largeLoad   = storeLoad{"32 MiB", largeBlob, 1, 16}
+	distantLoad = storeLoad{"32 MiB, cloud link", largeBlob, 1, 16}
+	storeLoads  = []storeLoad{{"64 KiB ×8", 64 << 10, 8, 2000}, largeLoad}
 	// Each FTP transfer takes up a port for a minute, and more would use them all.
 	ftpLoads = []storeLoad{{"64 KiB ×8", 64 << 10, 8, 100}, largeLoad}
 )
@@ -61,6 +62,7 @@ var bareStores = []struct {
 	{"S3", bareS3, storeLoads},
 	{"AzureBlobs", bareAzureBlobs, storeLoads},
 	{"AzureBlobs", bareAzureBlocks, []storeLoad{{"32 MiB, bare in blocks too", largeBlob, 1, 16}}},
+	{"AzureBlobs", bareAzureBlobs, []storeLoad{distantLoad}},
 	{"PostgreSQL", barePostgresStore, storeLoads},
 	{"SQLite", bareSQLiteStore, storeLoads},
 	{"FTP", bareFTP, ftpLoads},
@@ -139,7 +141,9 @@ func bareS3(b *testing.B, f *fleet) storeClient {
 		get: func(key string, into io.Writer) {
 			drainInto(into, must(client.GetObject(ctx, &s3.GetObjectInput{Bucket: &bucket, Key: inFolder(key)})).Body)
 		},
-		remove: func(key string) { must(client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &bucket, Key: inFolder(key)})) },
+		remove: func(key string) {
+			must(client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &bucket, Key: inFolder(key)}))
+		},
 	}
 }
 

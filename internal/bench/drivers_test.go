@@ -75,6 +75,10 @@ func BenchmarkDrivers(b *testing.B) {
 		defer results.print()
 		for _, peer := range bareStores {
 			b.Run(peer.name, func(b *testing.B) {
+				f := f
+				if peer.loads[0] == distantLoad {
+					f = f.withDistantAzurite(b)
+				}
 				bare, ours := peer.open(b, f), driverStore(f.store(b, peer.name))
 				for _, load := range peer.loads {
 					data := noise(0, load.size)

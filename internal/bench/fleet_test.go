@@ -6,9 +6,11 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
@@ -21,6 +23,7 @@ import (
 	"github.com/claimbus/claimbus/bus/servicebus"
 	"github.com/claimbus/claimbus/bus/transport"
 	_ "github.com/claimbus/claimbus/internal/cli" // every other driver
+	"github.com/claimbus/claimbus/internal/faultproxy"
 	"github.com/claimbus/claimbus/internal/testsvc"
 )
 
@@ -47,6 +50,23 @@ func newFleet(b *testing.B) *fleet {
 		azurite: lazily(b, testsvc.Azurite), postgres: lazily(b, testsvc.Postgres), serviceBus: lazily(b, startStandIn),
 		ftp: lazily(b, testsvc.Pyftpdlib), sftp: lazily(b, testsvc.OpenSSH),
 	}
+}
+
+// cloudLink returns an address that leads to another as if that were a cloud store's.
+func cloudLink(b *testing.B, address string) string {
+	link := faultproxy.Start(b, address)
+	link.SetLatency(20 * time.Millisecond)
+	link.SetRate(80e6)
+	return link.Address()
+}
+
+// withDistantAzurite is f with Azurite's blobs behind a [cloudLink].
+func (f fleet) withDistantAzurite(b *testing.B) *fleet {
+	near := f.azurite()
+	address := must(url.Parse(near.BlobEndpoint)).Host
+	far := testsvc.AzureStorageAt(strings.ReplaceAll(near.ConnectionString, address, cloudLink(b, address)))
+	f.azurite = func() *testsvc.AzureStorage { return far }
+	return &f
 }
 
 var (

@@ -15,7 +15,6 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/internal/faultproxy"
 	"github.com/claimbus/claimbus/internal/testsvc"
 )
 
@@ -201,10 +200,7 @@ func (w workload) round(s *servers, c contender, documents []Document, into *res
 func (w workload) compare(b *testing.B, shared *servers, contenders ...contender) {
 	s := *shared
 	if s.B = b; w.cloudLink {
-		link := faultproxy.Start(b, strings.TrimPrefix(s.endpoint, "http://"))
-		link.SetLatency(20 * time.Millisecond)
-		link.SetRate(80e6)
-		s.endpoint = "http://" + link.Address()
+		s.endpoint = "http://" + cloudLink(b, strings.TrimPrefix(s.endpoint, "http://"))
 	}
 	documents, results := w.documents(b), make([]result, len(contenders))
 	for range *rounds {

@@ -29,7 +29,7 @@ type AzureStorage struct {
 func Azurite(t testing.TB) *AzureStorage {
 	t.Helper()
 	if named := os.Getenv("CLAIMBUS_TEST_AZURITE"); named != "" {
-		return azureStorage(named)
+		return AzureStorageAt(named)
 	}
 	bin := Conda(t, "nodejs-22", "nodejs=22")
 	dir := Install(t, "azurite-3.37.0", "the tests fetch it with npm", func(dir string) *exec.Cmd {
@@ -38,7 +38,7 @@ func Azurite(t testing.TB) *AzureStorage {
 		return cmd
 	})
 	blob, queue, table := Port(t), Port(t), Port(t)
-	a := azureStorage(fmt.Sprintf(
+	a := AzureStorageAt(fmt.Sprintf(
 		"DefaultEndpointsProtocol=http;AccountName=test;AccountKey=%s;BlobEndpoint=http://%s/test;QueueEndpoint=http://%s/test",
 		base64.StdEncoding.EncodeToString([]byte("claimbus-test-key")), Address(blob), Address(queue)))
 	a.run(func() *Process {
@@ -54,7 +54,8 @@ func Azurite(t testing.TB) *AzureStorage {
 	return a
 }
 
-func azureStorage(connectionString string) *AzureStorage {
+// AzureStorageAt is the account of a connection string that has both endpoints.
+func AzureStorageAt(connectionString string) *AzureStorage {
 	fields := map[string]string{}
 	for field := range strings.SplitSeq(connectionString, ";") {
 		name, value, _ := strings.Cut(field, "=")

@@ -17,7 +17,7 @@ const (
 	// A connection has fallen behind once the reader has waited maxLag longer than
 	// it would have at fastRate, which is thrice what a cloud store gives to one.
 	fastRate = 250 << 20 // bytes a second
-	maxLag   = 15 * time.Millisecond
+	maxLag   = 30 * time.Millisecond
 	// directSize is read straight from a slow connection: at the start of a blob,
 	// so that most take one request, and whenever there is no memory to spare.
 	directSize = 8 << 20
