@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/claimbus/claimbus/blobstore/internal/parts"
+	"github.com/claimbus/claimbus/internal/sqldb"
 )
 
 var chunkBuffers = sync.Pool{New: func() any { return new([chunkSize]byte) }}
@@ -64,7 +65,7 @@ func (u *upload) Part(ctx context.Context, index int, body *io.SectionReader) er
 				return err
 			}
 			// Last, because the row's lock would make the parts take turns.
-			alive, err := exec(ctx, tx, u.queries.touch, u.id)
+			alive, err := sqldb.Changed(tx.ExecContext(ctx, u.queries.touch, u.id))
 			if err == nil && alive == 0 {
 				return errAborted
 			}
@@ -80,7 +81,7 @@ func (u *upload) Part(ctx context.Context, index int, body *io.SectionReader) er
 func (u *upload) Commit(ctx context.Context, count int) error {
 	err := u.write(ctx, func(ctx context.Context) error {
 		return u.queries.schema.Dialect.InTx(ctx, u.db, func(tx *sql.Tx) error {
-			alive, err := exec(ctx, tx, u.queries.end, u.id)
+			alive, err := sqldb.Changed(tx.ExecContext(ctx, u.queries.end, u.id))
 			if err != nil {
 				return err
 			}

@@ -113,18 +113,10 @@ func (d *driver) write(ctx context.Context, run func(context.Context) error) err
 // exec writes with one statement, and returns the number of rows that changed.
 func (d *driver) exec(ctx context.Context, statement string, args ...any) (changed int64, err error) {
 	err = d.write(ctx, func(ctx context.Context) (err error) {
-		changed, err = exec(ctx, d.prepared, statement, args...)
+		changed, err = sqldb.Changed(d.prepared.ExecContext(ctx, statement, args...))
 		return err
 	})
 	return changed, err
-}
-
-func exec(ctx context.Context, db sqldb.Querier, statement string, args ...any) (changed int64, err error) {
-	result, err := db.ExecContext(ctx, statement, args...)
-	if err != nil {
-		return 0, err
-	}
-	return result.RowsAffected()
 }
 
 func (d *driver) migrate(ctx context.Context) error {

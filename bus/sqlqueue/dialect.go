@@ -21,10 +21,9 @@ type dialect struct {
 	shortestPoll, longestPoll time.Duration
 
 	// insert stores rows for each queue that the query targets selects by name.
-	// It reports whether there was one.
-	insert func(ctx context.Context, db sqldb.Querier, targets, name string, rows *batch) (routed bool, err error)
-	// insertNeedsTx says that a statement which is cut off may or may not have
-	// committed, also while it only waited for the lock.
+	// It changes no row if there is none.
+	insert func(ctx context.Context, db sqldb.Querier, targets, name string, rows *batch) (sql.Result, error)
+	// insertNeedsTx says that insert runs several statements.
 	insertNeedsTx bool
 	// array turns numbers into one argument.
 	array func([]int64) any
@@ -33,19 +32,12 @@ type dialect struct {
 	writable string // → whether the database takes writes
 	lease    string // queue, limit, milliseconds, floor → id, deliveries, frame, next floor
 	due      string // queue → milliseconds until the next message, or NULL; no row without the queue
-	// These take an array of IDs and their delivery count, and return the IDs that matched.
-	ack, release, extend string // extend also takes milliseconds
+	// These take an array of IDs and their delivery count.
+	ack             string // changes a row for each that matched
+	release, extend string // → the IDs that matched; extend also takes milliseconds
 }
 
 var dialects = map[Dialect]func(prefix string) dialect{SQLite: sqliteDialect, Postgres: postgresDialect}
-
-func changedRows(result sql.Result, err error) (bool, error) {
-	if err != nil {
-		return false, err
-	}
-	n, err := result.RowsAffected()
-	return n > 0, err
-}
 
 // named puts the table prefix, which [New] has checked, in place of each "@".
 func named(prefix, query string) string { return strings.ReplaceAll(query, "@", prefix) }

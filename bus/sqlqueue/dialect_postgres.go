@@ -2,6 +2,7 @@ package sqlqueue
 
 import (
 	"context"
+	"database/sql"
 	"time"
 
 	"github.com/claimbus/claimbus/internal/sqldb"
@@ -66,11 +67,11 @@ func postgresDialect(prefix string) dialect {
 		shortestPoll: 20 * time.Millisecond,
 		longestPoll:  time.Second,
 
-		insert: func(ctx context.Context, db sqldb.Querier, targets, name string, rows *batch) (bool, error) {
-			return changedRows(db.ExecContext(ctx, named(prefix, `WITH target AS (`+targets+`), stored AS (
+		insert: func(ctx context.Context, db sqldb.Querier, targets, name string, rows *batch) (sql.Result, error) {
+			return db.ExecContext(ctx, named(prefix, `WITH target AS (`+targets+`), stored AS (
 				INSERT INTO @messages (queue, visible_at, frame)
 				SELECT queue, `+now+` + unnest($2::bigint[]) * interval '1 millisecond', unnest($3::bytea[]) FROM target)
-				SELECT pg_notify('`+channel+`', queue) FROM target`), name, rows.delays, rows.frames))
+				SELECT pg_notify('`+channel+`', queue) FROM target`), name, rows.delays, rows.frames)
 		},
 		array: func(numbers []int64) any { return numbers },
 
@@ -78,7 +79,7 @@ func postgresDialect(prefix string) dialect {
 		writable: "SELECT current_setting('transaction_read_only') = 'off'",
 		lease:    named(prefix, "SELECT id, deliveries, frame, "+nextFloor+" FROM @lease($1, $2, "+later+", "+floor+")"),
 		due:      named(prefix, "SELECT ceil(extract(epoch FROM @due($1, 'epoch') - "+now+") * 1000)::bigint FROM @queues WHERE name = $1"),
-		ack:      named(prefix, "SELECT id FROM @ack($1, $2) AS id"),
+		ack:      named(prefix, "SELECT FROM @ack($1, $2)"),
 		release:  named(prefix, "SELECT id FROM @move($1, $2, 'epoch') AS id, pg_notify('"+channel+"', '')"),
 		extend:   named(prefix, "SELECT id FROM @move($1, $2, "+later+") AS id"),
 	}

@@ -2,6 +2,8 @@ package sqlqueue
 
 import (
 	"context"
+	"database/sql"
+	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -27,7 +29,7 @@ CREATE INDEX @messages_due ON @messages (queue, visible_at)`
 func sqliteDialect(prefix string) dialect {
 	const (
 		now     = "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)"
-		matched = ` WHERE id IN (SELECT value FROM json_each(?1)) AND deliveries = ?2 RETURNING id`
+		matched = ` WHERE id IN (SELECT value FROM json_each(?1)) AND deliveries = ?2`
 	)
 	return dialect{
 		schema:       sqldb.Schema{Dialect: sqldb.SQLite, Component: prefix + "queue", Steps: []string{named(prefix, sqliteSchema1)}},
@@ -35,15 +37,10 @@ func sqliteDialect(prefix string) dialect {
 		shortestPoll: time.Millisecond,
 		longestPoll:  50 * time.Millisecond,
 
-		insert: func(ctx context.Context, db sqldb.Querier, targets, name string, rows *batch) (bool, error) {
-			args := append(make([]any, 0, 1+2*len(rows.frames)), name)
-			for i, frame := range rows.frames {
-				args = append(args, rows.delays[i], frame)
-			}
+		insert: func(ctx context.Context, db sqldb.Querier, targets, name string, rows *batch) (sql.Result, error) {
 			// CROSS JOIN keeps the rows in order, and out of a temporary table.
-			query := named(prefix, "WITH target AS ("+targets+") INSERT INTO @messages (queue, visible_at, frame) SELECT queue, "+now+" + column1, column2") +
-				" FROM (VALUES (?,?)" + strings.Repeat(",(?,?)", len(rows.frames)-1) + ") CROSS JOIN target"
-			return changedRows(db.ExecContext(ctx, query, args...))
+			return insertValues(ctx, db.(*sql.Tx), named(prefix, "WITH target AS ("+targets+") INSERT INTO @messages (queue, visible_at, frame) "+
+				"SELECT queue, "+now+" + column1, column2 FROM (VALUES %s) CROSS JOIN target"), name, rows)
 		},
 		insertNeedsTx: true,
 		array:         jsonArray,
@@ -55,9 +52,32 @@ func sqliteDialect(prefix string) dialect {
 			RETURNING id, deliveries, frame, 0`),
 		due:     named(prefix, "SELECT (SELECT min(visible_at) FROM @messages WHERE queue = ?1) - "+now+" FROM @queues WHERE name = ?1"),
 		ack:     named(prefix, "DELETE FROM @messages"+matched),
-		release: named(prefix, "UPDATE @messages SET visible_at = 0"+matched),
-		extend:  named(prefix, "UPDATE @messages SET visible_at = "+now+" + ?3"+matched),
+		release: named(prefix, "UPDATE @messages SET visible_at = 0"+matched+" RETURNING id"),
+		extend:  named(prefix, "UPDATE @messages SET visible_at = "+now+" + ?3"+matched+" RETURNING id"),
 	}
+}
+
+// valuesAtOnce weighs the cost of parsing a long statement against that of
+// running a short one often.
+const valuesAtOnce = 32
+
+func insertValues(ctx context.Context, tx *sql.Tx, query, name string, rows *batch) (result sql.Result, err error) {
+	var insert *sql.Stmt
+	for start := 0; start < len(rows.frames) && err == nil; start += valuesAtOnce {
+		count := min(valuesAtOnce, len(rows.frames)-start)
+		if insert == nil || count < valuesAtOnce {
+			if insert, err = tx.PrepareContext(ctx, fmt.Sprintf(query, "(?,?)"+strings.Repeat(",(?,?)", count-1))); err != nil {
+				return nil, err
+			}
+			defer insert.Close()
+		}
+		args := append(make([]any, 0, 1+2*count), name)
+		for i := start; i < start+count; i++ {
+			args = append(args, rows.delays[i], rows.frames[i])
+		}
+		result, err = insert.ExecContext(ctx, args...)
+	}
+	return result, err
 }
 
 func jsonArray(numbers []int64) any {

@@ -64,6 +64,25 @@ func testFencing(d *database) {
 	d.expectError(d.settle(first, transport.Ack, stale)[0], transport.ErrLeaseLost)
 }
 
+// testOneLostAmongMany settles a batch in which one lease has passed to another.
+func testOneLostAmongMany(d *database) {
+	tr := d.declared(sqlqueue.Config{Lease: time.Hour})
+	d.must(d.send(tr, jobs, "lost", "kept"))
+	first, second := d.receiver(tr), d.receiver(tr)
+	ds := d.expect(first, "lost", "kept")
+	d.must(d.settle(first, transport.Release, ds[0])...)
+	taken := d.expect(second, "lost")
+
+	errs := d.settle(first, transport.Extend, ds...)
+	d.expectError(errs[0], transport.ErrLeaseLost)
+	d.must(errs[1])
+	d.expectError(d.settle(first, transport.Ack, ds...)[0], transport.ErrLeaseLost)
+	d.must(d.settle(second, transport.Ack, taken...)...)
+	if left := d.count("SELECT count(*) FROM claimbus_messages"); left != 0 {
+		d.Errorf("%d messages are left", left)
+	}
+}
+
 func testOrder(d *database) {
 	tr, ids := d.declared(sqlqueue.Config{Lease: time.Hour}), numbers(200)
 	d.must(d.send(tr, jobs, ids[:120]...), d.send(tr, jobs, ids[120:]...))

@@ -1,10 +1,7 @@
 package sqlqueue
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"slices"
 	"time"
 
 	"github.com/claimbus/claimbus/bus/transport"
@@ -19,13 +16,12 @@ func (r *receiver) Take(ctx context.Context, limit int) ([]*transport.Delivery, 
 }
 
 // Postpone gives deliveries back, to be offered again after a delay.
-func (r *receiver) Postpone(ctx context.Context, ds []*transport.Delivery, delay time.Duration) error {
-	receipts, errs := receiptsOf(ds), make([]error, len(ds))
+func (r *receiver) Postpone(ctx context.Context, ds []*transport.Delivery, delay time.Duration, errs []error) {
+	receipts := receiptsOf(ds)
 	r.mu.Lock()
 	for _, given := range receipts {
 		delete(r.held, given)
 	}
 	r.mu.Unlock()
-	r.settle(ctx, receipts, errs, r.transport.dialect.extend, milliseconds(delay))
-	return cmp.Or(slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, transport.ErrLeaseLost) })...)
+	r.settle(ctx, receipts, errs, r.transport.extension(delay))
 }

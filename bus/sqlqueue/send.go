@@ -104,8 +104,8 @@ func (t *Transport) insert(ctx context.Context, db sqldb.Querier, to transport.A
 	if to.Topic {
 		targets = "SELECT queue FROM @subscriptions WHERE topic = $1"
 	}
-	routed, err := t.dialect.insert(ctx, db, targets, to.Name, rows)
-	if err == nil && !routed && !to.Topic {
+	routed, err := sqldb.Changed(t.dialect.insert(ctx, db, targets, to.Name, rows))
+	if err == nil && routed == 0 && !to.Topic {
 		return transport.ErrNoRoute
 	}
 	return err

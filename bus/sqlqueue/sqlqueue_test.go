@@ -42,6 +42,7 @@ func runAll(t *testing.T, freshURL func(testing.TB) string) {
 		"Suite":              testSuite,
 		"Enqueue":            testEnqueue,
 		"Fencing":            testFencing,
+		"OneLostAmongMany":   testOneLostAmongMany,
 		"Order":              testOrder,
 		"DamagedRow":         testDamagedRow,
 		"NewerSchema":        testNewerSchema,

@@ -26,7 +26,11 @@ func alternate(count, most int, trials ...trial) [][]series {
 	results := make([][]series, len(trials))
 	for round := range *rounds * turnsPerRound {
 		for turn := range trials {
-			i := (round + turn) % len(trials)
+			// Backwards every other time, as each pays for what the last left unwritten.
+			i := (round/2 + turn) % len(trials)
+			if round%2 == 1 {
+				i = len(trials) - 1 - i
+			}
 			steps := trials[i](count)
 			if results[i] == nil {
 				results[i] = make([]series, len(steps))

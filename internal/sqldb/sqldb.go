@@ -51,6 +51,14 @@ func (d Dialect) InTx(ctx context.Context, db Beginner, f func(*sql.Tx) error) e
 	return tx.Commit()
 }
 
+// Changed returns the number of rows that a statement changed.
+func Changed(result sql.Result, err error) (int64, error) {
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}
+
 // A prefix leaves 23 of PostgreSQL's 63 bytes for the rest of a name.
 var prefixPattern = regexp.MustCompile(`^[a-z][a-z0-9_]{0,39}$`)
 

@@ -111,18 +111,29 @@ func (b *batch) settle(ctx context.Context, errs []error) error {
 		b.bus.Logger().Error("claimbus: messages cannot be sent, and stay in the outbox",
 			"messages", len(refused), "id", refused[0].ID, "error", refusal)
 		age := time.Since(wire.Read(refused[len(refused)-1].Headers).Sent)
-		err = errors.Join(err, b.source.Postpone(ctx, refused, min(max(age, shortestDelay), longestDelay)))
+		err = errors.Join(err, b.postpone(ctx, refused, min(max(age, shortestDelay), longestDelay)))
 	}
 	// In an outage, rows keep their place: closing the source hands them back. But
 	// one that fails alone, or where others pass, may itself be the cause.
 	deliberate := errors.Is(obstacle, bus.ErrPaused) || errors.Is(obstacle, bus.ErrClosed)
 	if len(waiting) > 0 && (len(sent) > 0 || b.probe && !deliberate) {
-		err = errors.Join(err, b.source.Postpone(ctx, waiting, shortestDelay))
+		err = errors.Join(err, b.postpone(ctx, waiting, shortestDelay))
 	}
 	if len(sent) == 0 {
 		return errors.Join(obstacle, err)
 	}
 	return err
+}
+
+func (b *batch) postpone(ctx context.Context, rows []*transport.Delivery, delay time.Duration) error {
+	errs := make([]error, len(rows))
+	b.source.Postpone(ctx, rows, delay, errs)
+	return firstFailure(errs)
+}
+
+// firstFailure passes over rows that are another relay's by now.
+func firstFailure(errs []error) error {
+	return cmp.Or(slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, transport.ErrLeaseLost) })...)
 }
 
 // remove deletes rows that the broker has. It keeps trying, because each row
@@ -131,8 +142,8 @@ func (b *batch) remove(ctx context.Context, sent []*transport.Delivery) error {
 	for pauses := pause.Backoff(firstPause, longestPause); len(sent) > 0; {
 		errs := make([]error, len(sent))
 		b.source.Settle(ctx, transport.Ack, sent, errs)
-		err := errs[0] // one statement fails for all
-		if err == nil || errors.Is(err, transport.ErrLeaseLost) {
+		err := firstFailure(errs)
+		if err == nil {
 			break
 		}
 		if pause.For(ctx, pauses.NextBackOff()) != nil {

@@ -27,7 +27,7 @@ const (
 type source interface {
 	transport.Receiver
 	Take(ctx context.Context, limit int) ([]*transport.Delivery, error)
-	Postpone(ctx context.Context, ds []*transport.Delivery, delay time.Duration) error
+	Postpone(ctx context.Context, ds []*transport.Delivery, delay time.Duration, errs []error)
 }
 
 func (t *Table) open(ctx context.Context, queue string) (source, error) {
