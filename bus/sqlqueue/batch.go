@@ -1,44 +1,52 @@
 package sqlqueue
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/claimbus/claimbus/bus/transport"
 )
 
-// batch is the frames to store, and their delays in milliseconds.
+// batch is the messages to store.
 type batch struct {
-	frames [][]byte
-	delays []int64
-	memory []byte // of the frames
+	frames        []byte  // end to end
+	starts, sizes []int64 // of each frame
+	delays        []int64 // in milliseconds
 }
 
 const largestPooled = 4 << 20
 
 var batches = sync.Pool{New: func() any { return new(batch) }}
 
-func newBatch() *batch { return batches.Get().(*batch) }
+// newBatch has room for msgs.
+func newBatch(msgs []transport.Outgoing, limit int) *batch {
+	b, room := batches.Get().(*batch), 0
+	for i := range msgs {
+		room += min(transport.FrameSize(&msgs[i].Envelope), limit)
+	}
+	b.frames = slices.Grow(b.frames, room)
+	return b
+}
 
 func (b *batch) add(m *transport.Outgoing, limit int) error {
 	size := transport.FrameSize(&m.Envelope)
 	if size > limit {
 		return &transport.TooLargeError{Limit: limit}
 	}
-	if size > cap(b.memory)-len(b.memory) {
-		b.memory = make([]byte, 0, max(size, min(2*cap(b.memory), largestPooled))) // earlier frames stay where they are
-	}
-	start := len(b.memory)
-	b.memory = transport.AppendFrame(b.memory, &m.Envelope)
-	b.frames = append(b.frames, b.memory[start:])
+	b.starts, b.sizes = append(b.starts, int64(len(b.frames))), append(b.sizes, int64(size))
 	b.delays = append(b.delays, milliseconds(m.Delay))
+	b.frames = transport.AppendFrame(b.frames, &m.Envelope)
 	return nil
 }
 
+func (b *batch) len() int { return len(b.starts) }
+
+func (b *batch) frame(i int) []byte { return b.frames[b.starts[i]:][:b.sizes[i]] }
+
 // free is for after the statement has returned: database drivers copy its arguments.
 func (b *batch) free() {
-	if cap(b.memory) <= largestPooled {
-		clear(b.frames)
-		b.frames, b.delays, b.memory = b.frames[:0], b.delays[:0], b.memory[:0]
+	if cap(b.frames) <= largestPooled {
+		*b = batch{frames: b.frames[:0], starts: b.starts[:0], sizes: b.sizes[:0], delays: b.delays[:0]}
 		batches.Put(b)
 	}
 }

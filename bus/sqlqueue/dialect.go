@@ -31,7 +31,7 @@ type dialect struct {
 	now      string // an expression
 	writable string // → whether the database takes writes
 	lease    string // queue, limit, milliseconds, floor → id, deliveries, frame, next floor
-	due      string // queue → milliseconds until the next message, or NULL; no row without the queue
+	due      string // queue → milliseconds until the next message, or NULL if none comes before the next poll; no row without the queue
 	// These take an array of IDs and their delivery count.
 	ack             string // changes a row for each that matched
 	release, extend string // → the IDs that matched; extend also takes milliseconds

@@ -35,8 +35,8 @@ CREATE FUNCTION @lease(text, bigint, timestamptz, timestamptz) RETURNS SETOF @me
 	RETURNING *;
 END $$;
 
-CREATE FUNCTION @due(text, timestamptz) RETURNS timestamptz ` + byIndex + ` AS $$ BEGIN
-	RETURN (SELECT visible_at FROM @messages WHERE queue = $1 COLLATE "C" AND visible_at >= $2 ORDER BY visible_at LIMIT 1);
+CREATE FUNCTION @due(text, timestamptz, timestamptz) RETURNS timestamptz ` + byIndex + ` AS $$ BEGIN
+	RETURN (SELECT visible_at FROM @messages WHERE queue = $1 COLLATE "C" AND visible_at BETWEEN $2 AND $3 ORDER BY visible_at LIMIT 1);
 END $$;
 
 CREATE FUNCTION @ack(bigint[], bigint) RETURNS SETOF bigint ` + byIndex + ` AS $$ BEGIN
@@ -59,7 +59,10 @@ func postgresDialect(prefix string) dialect {
 		later = now + " + $3::bigint * interval '1 millisecond'"
 		floor = "to_timestamp($4::bigint / 1000.0)"
 		// The margin is for sends that have yet to commit.
-		nextFloor = "(SELECT (extract(epoch FROM least(@due($1, " + floor + "), " + now + " - interval '100 milliseconds')) * 1000)::bigint - 1)"
+		settled   = now + " - interval '100 milliseconds'"
+		nextFloor = "(SELECT (extract(epoch FROM least(@due($1, " + floor + ", " + settled + "), " + settled + ")) * 1000)::bigint - 1)"
+		// Further on lie the ends of past leases, which the index keeps until a vacuum.
+		nextPoll = now + " + interval '1 second'"
 	)
 	return dialect{
 		schema:       sqldb.Schema{Dialect: sqldb.Postgres, Component: prefix + "queue", Steps: []string{named(prefix, postgresSchema1)}},
@@ -68,17 +71,19 @@ func postgresDialect(prefix string) dialect {
 		longestPoll:  time.Second,
 
 		insert: func(ctx context.Context, db sqldb.Querier, targets, name string, rows *batch) (sql.Result, error) {
+			// One string of frames costs both ends less than an array of them.
 			return db.ExecContext(ctx, named(prefix, `WITH target AS (`+targets+`), stored AS (
 				INSERT INTO @messages (queue, visible_at, frame)
-				SELECT queue, `+now+` + unnest($2::bigint[]) * interval '1 millisecond', unnest($3::bytea[]) FROM target)
-				SELECT pg_notify('`+channel+`', queue) FROM target`), name, rows.delays, rows.frames)
+				SELECT queue, `+now+` + unnest($2::bigint[]) * interval '1 millisecond',
+					substr($3::bytea, unnest($4::int[]) + 1, unnest($5::int[])) FROM target)
+				SELECT pg_notify('`+channel+`', queue) FROM target`), name, rows.delays, rows.frames, rows.starts, rows.sizes)
 		},
 		array: func(numbers []int64) any { return numbers },
 
 		now:      now,
 		writable: "SELECT current_setting('transaction_read_only') = 'off'",
 		lease:    named(prefix, "SELECT id, deliveries, frame, "+nextFloor+" FROM @lease($1, $2, "+later+", "+floor+")"),
-		due:      named(prefix, "SELECT ceil(extract(epoch FROM @due($1, 'epoch') - "+now+") * 1000)::bigint FROM @queues WHERE name = $1"),
+		due:      named(prefix, "SELECT ceil(extract(epoch FROM @due($1, 'epoch', "+nextPoll+") - "+now+") * 1000)::bigint FROM @queues WHERE name = $1"),
 		ack:      named(prefix, "SELECT FROM @ack($1, $2)"),
 		release:  named(prefix, "SELECT id FROM @move($1, $2, 'epoch') AS id, pg_notify('"+channel+"', '')"),
 		extend:   named(prefix, "SELECT id FROM @move($1, $2, "+later+") AS id"),

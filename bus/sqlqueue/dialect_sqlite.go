@@ -63,8 +63,8 @@ const valuesAtOnce = 32
 
 func insertValues(ctx context.Context, tx *sql.Tx, query, name string, rows *batch) (result sql.Result, err error) {
 	var insert *sql.Stmt
-	for start := 0; start < len(rows.frames) && err == nil; start += valuesAtOnce {
-		count := min(valuesAtOnce, len(rows.frames)-start)
+	for start := 0; start < rows.len() && err == nil; start += valuesAtOnce {
+		count := min(valuesAtOnce, rows.len()-start)
 		if insert == nil || count < valuesAtOnce {
 			if insert, err = tx.PrepareContext(ctx, fmt.Sprintf(query, "(?,?)"+strings.Repeat(",(?,?)", count-1))); err != nil {
 				return nil, err
@@ -73,7 +73,7 @@ func insertValues(ctx context.Context, tx *sql.Tx, query, name string, rows *bat
 		}
 		args := append(make([]any, 0, 1+2*count), name)
 		for i := start; i < start+count; i++ {
-			args = append(args, rows.delays[i], rows.frames[i])
+			args = append(args, rows.delays[i], rows.frame(i))
 		}
 		result, err = insert.ExecContext(ctx, args...)
 	}

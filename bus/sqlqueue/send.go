@@ -14,12 +14,12 @@ import (
 
 // Send stores the messages in one transaction.
 func (t *Transport) Send(ctx context.Context, to transport.Address, msgs []transport.Outgoing, errs []error) {
-	rows := newBatch()
+	rows := newBatch(msgs, t.config.MaxMessageSize)
 	defer rows.free()
 	for i := range msgs {
 		errs[i] = rows.add(&msgs[i], t.config.MaxMessageSize)
 	}
-	if len(rows.frames) == 0 {
+	if rows.len() == 0 {
 		return
 	}
 	err := explain(ctx, to, t.send(ctx, to, rows))
@@ -76,7 +76,7 @@ func (t *Transport) Enqueue(ctx context.Context, tx *sql.Tx, to transport.Addres
 }
 
 func (t *Transport) enqueue(ctx context.Context, tx *sql.Tx, to transport.Address, msgs []transport.Outgoing) error {
-	rows := newBatch()
+	rows := newBatch(msgs, t.config.MaxMessageSize)
 	defer rows.free()
 	for i := range msgs {
 		if err := rows.add(&msgs[i], t.config.MaxMessageSize); err != nil {

@@ -176,7 +176,7 @@ func barePostgresQueue(b *testing.B, f *fleet) queueClient {
 
 // durableSQLite syncs every commit, and has large pages, as the drivers do.
 func durableSQLite(b *testing.B) *sql.DB {
-	const settings = "_txlock=immediate&_pragma=busy_timeout(30000)&_pragma=synchronous(FULL)&_pragma=fullfsync(ON)"
+	const settings = "_txlock=immediate&_pragma=busy_timeout(30000)&_pragma=synchronous(FULL)&_pragma=fullfsync(ON)&_pragma=temp_store(MEMORY)"
 	db := must(sql.Open("sqlite", fmt.Sprintf("file:%s?%s", filepath.Join(b.TempDir(), "bare.db"), settings)))
 	db.SetMaxIdleConns(8)
 	must(db.Exec("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL"))

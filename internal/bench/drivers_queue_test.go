@@ -44,10 +44,11 @@ var bareQueues = []bareQueue{
 
 // trial sends count messages, and then receives them. Its last step is the sum.
 func (peer bareQueue) trial(q queueClient) trial {
-	// JSON, because the bare cloud queues take only text.
-	const size = 1 << 10
+	// JSON, because the bare cloud queues take only text. Sizes spread round 1 KiB,
+	// or a few bytes would decide how many rows fit a database's page.
 	bodies := make([][]byte, peer.batch)
 	for n := range bodies {
+		size := 768 + 512*n/(len(bodies)-1)
 		bodies[n] = fmt.Appendf(nil, `{"data":"%x"}`, noise(n, size/2-6))
 	}
 	known := map[string]bool{}

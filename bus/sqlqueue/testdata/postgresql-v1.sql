@@ -10,7 +10,7 @@ CREATE FUNCTION public.claimbus_ack(bigint[], bigint) RETURNS SETOF bigint
     AS $_$ BEGIN
 	RETURN QUERY DELETE FROM claimbus_messages WHERE id = ANY ($1) AND deliveries = $2 RETURNING id;
 END $_$;
-CREATE FUNCTION public.claimbus_due(text, timestamp with time zone) RETURNS timestamp with time zone
+CREATE FUNCTION public.claimbus_due(text, timestamp with time zone, timestamp with time zone) RETURNS timestamp with time zone
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
@@ -18,7 +18,7 @@ CREATE FUNCTION public.claimbus_due(text, timestamp with time zone) RETURNS time
     SET jit TO 'off'
     SET plan_cache_mode TO 'force_generic_plan'
     AS $_$ BEGIN
-	RETURN (SELECT visible_at FROM claimbus_messages WHERE queue = $1 COLLATE "C" AND visible_at >= $2 ORDER BY visible_at LIMIT 1);
+	RETURN (SELECT visible_at FROM claimbus_messages WHERE queue = $1 COLLATE "C" AND visible_at BETWEEN $2 AND $3 ORDER BY visible_at LIMIT 1);
 END $_$;
 CREATE TABLE public.claimbus_messages (
     id bigint NOT NULL,

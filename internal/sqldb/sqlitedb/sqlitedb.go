@@ -99,7 +99,7 @@ func create(path string) error {
 // fullfsync is what reaches the disk on macOS. The page size applies to a new
 // file, and takes a quarter of the default's system calls.
 const setUp = `PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-	PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 67108864`
+	PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = 67108864`
 
 type connector struct{ driver.Connector }
 
