@@ -34,7 +34,6 @@ func TestAzurite(t *testing.T) {
 	t.Run("Suite", func(t *testing.T) {
 		storetest.Run(t, func(t *testing.T) *blobstore.Store { return blobtest.Open(t, account.StoreURL(t)) })
 	})
-	t.Run("Overwritten", func(t *testing.T) { blobtest.Overwritten(t, blobtest.Open(t, account.StoreURL(t)), 48<<20) })
 	t.Run("MissingContainer", func(t *testing.T) {
 		blobtest.WantAllToFail(t, blobtest.Open(t, "azblob://missing"), blobstore.ErrUnavailable)
 	})

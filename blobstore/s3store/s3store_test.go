@@ -46,7 +46,6 @@ func testServer(t *testing.T, server *testsvc.S3) {
 	t.Run("AbortUploads", func(t *testing.T) { testAbortUploads(t, server) })
 	t.Run("FailedUpload", func(t *testing.T) { testFailedUpload(t, server) })
 	t.Run("MultipartCopy", func(t *testing.T) { testMultipartCopy(t, server) })
-	t.Run("Overwritten", func(t *testing.T) { blobtest.Overwritten(t, blobtest.Open(t, server.StoreURL(t)), 48<<20) })
 	t.Run("OwnClient", func(t *testing.T) { testOwnClient(t, server) })
 	t.Run("KeyBehindEmptyFolders", func(t *testing.T) { testKeyBehindEmptyFolders(t, server) })
 	t.Run("PlainBucket", func(t *testing.T) {

@@ -86,7 +86,9 @@ func (d database) test(t *testing.T) {
 	})
 	t.Run("NoChunkIsLeft", d.noChunkIsLeft)
 	t.Run("StalledUpload", d.stalledUpload)
-	t.Run("Overwritten", func(t *testing.T) { blobtest.Overwritten(t, blobtest.Open(t, d.fresh(t)), 20<<20) })
+	t.Run("Overwritten", func(t *testing.T) {
+		blobtest.Overwritten(t, blobtest.Open(t, d.fresh(t)), 20<<20, func() {}, func() {})
+	})
 	t.Run("ManyFolders", d.manyFolders)
 	t.Run("NewerSchema", d.newerSchema)
 	t.Run("OwnDatabaseAndMigration", d.ownDatabase)

@@ -215,9 +215,6 @@ func (e *examination) inspect(ctx context.Context, name string, inspect func(con
 func (e *examination) checkMarks(ctx context.Context, b *bus.Bus) (queues []string) {
 	e.attempt(ctx, "marks", "", func(ctx context.Context) error {
 		marks, err := b.Ledger().Marks(ctx, "")
-		if err != nil {
-			return err
-		}
 		stale := 0
 		for _, m := range marks {
 			if queue, ok := queueName(databus.Destination(m.Holder)); ok {
@@ -237,10 +234,10 @@ func (e *examination) checkMarks(ctx context.Context, b *bus.Bus) (queues []stri
 			}
 			e.report(check{"marks", warned, detail, fmt.Sprintf("%s If it is retired: claimbus marks forget %s %s", remedy, m.Destination, m.Holder)})
 		}
-		if stale == 0 {
+		if stale == 0 && err == nil {
 			e.report(check{"marks", passed, fmt.Sprintf("%s, none stale", cli.Count(len(marks), "mark")), ""})
 		}
-		return nil
+		return err
 	})
 	return queues
 }

@@ -37,7 +37,7 @@ func (c *marksListCommand) Run(ctx context.Context, env *cli.Env) error {
 		return err
 	}
 	marks, err := ledger.New(store, nil).Marks(ctx, "")
-	if err != nil {
+	if len(marks) == 0 && err != nil {
 		return err
 	}
 	slices.SortFunc(marks, func(a, b ledger.Mark) int {
@@ -54,7 +54,7 @@ func (c *marksListCommand) Run(ctx context.Context, env *cli.Env) error {
 	if table.Flush() == 0 && !env.JSON {
 		env.Out.Line("No marks.")
 	}
-	return nil
+	return err
 }
 
 type forgetCommand struct {
@@ -124,16 +124,16 @@ func (c *forgetCommand) Run(ctx context.Context, env *cli.Env) error {
 // findMark goes on past a corrupt mark, which only forgetting can remove.
 func findMark(ctx context.Context, env *cli.Env, records *ledger.Ledger, to databus.Destination, holder ledger.Holder) (ledger.Mark, error) {
 	marks, err := records.Marks(ctx, to)
+	for _, m := range marks {
+		if m.Holder == holder {
+			return m, nil
+		}
+	}
 	if errors.Is(err, databus.ErrCorrupt) {
 		env.Err.Line("%s", err)
 		return ledger.Mark{Destination: to, Holder: holder}, nil
 	} else if err != nil {
 		return ledger.Mark{}, err
-	}
-	for _, m := range marks {
-		if m.Holder == holder {
-			return m, nil
-		}
 	}
 	return ledger.Mark{}, fmt.Errorf("%q has no mark on %s: see claimbus marks list", holder, to)
 }

@@ -264,7 +264,9 @@ func TestQueueName(t *testing.T) {
 func TestACorruptMarkCanBeForgotten(t *testing.T) {
 	s := newSite(t)
 	s.must(s.bus(bus.Config{}).Store().PutBytes(t.Context(), "marks/queue.q/queue.q", []byte("junk\n")))
-	s.Run(1, "marks", "list").Says("corrupt")
+	s.must(s.bus(bus.Config{}).Ledger().EnsureMark(t.Context(), "queue.q", "outbox.sound"))
+	s.Run(1, "marks", "list").Says("corrupt", "marks/queue.q/queue.q", "outbox.sound")
+	s.Run(0, "marks", "forget", "queue.q", "outbox.sound", "--yes").Omits("corrupt")
 	s.Run(0, "marks", "forget", "queue.q", "queue.q", "--yes")
 	s.Run(0, "marks", "list", "--allow-empty").Says("No marks")
 }

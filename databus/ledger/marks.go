@@ -103,24 +103,28 @@ func (l *Ledger) EnsureMark(ctx context.Context, to databus.Destination, holder 
 	return err
 }
 
-// Marks reads the marks of a destination, or of all if to is empty.
+// Marks reads the marks of a destination, or of all if to is empty. If some are
+// corrupt or newer, it returns the others along with the error.
 func (l *Ledger) Marks(ctx context.Context, to databus.Destination) ([]Mark, error) {
 	listed, err := l.listMarks(ctx, to)
 	if err != nil {
 		return nil, err
 	}
 	var marks []Mark
+	var unreadable []error
 	for _, mark := range listed {
 		var record markRecord
-		if err := l.read(ctx, markKey(mark.Destination, mark.Holder), &record); errors.Is(err, blobstore.ErrNotFound) {
-			continue // forgotten meanwhile
-		} else if err != nil {
+		switch err := l.read(ctx, markKey(mark.Destination, mark.Holder), &record); {
+		case err == nil:
+			mark.CaughtUp = record.CaughtUp
+			marks = append(marks, mark)
+		case errors.Is(err, databus.ErrCorrupt), errors.Is(err, databus.ErrNewerFormat):
+			unreadable = append(unreadable, err)
+		case !errors.Is(err, blobstore.ErrNotFound): // which was forgotten meanwhile
 			return nil, err
 		}
-		mark.CaughtUp = record.CaughtUp
-		marks = append(marks, mark)
 	}
-	return marks, nil
+	return marks, errors.Join(unreadable...)
 }
 
 // MarkedBy lists the destinations on which a holder has a mark. It reads no

@@ -31,6 +31,10 @@ func Faults(t *testing.T, proxy *faultproxy.Proxy, store, impatient *blobstore.S
 			t.Error("no connection of the download was cut")
 		}
 	})
+	t.Run("OverwrittenBetweenRanges", func(t *testing.T) {
+		Overwritten(t, store, len(data), func() { proxy.SetRate(25e6) }, func() { proxy.SetRate(0) })
+	})
+	t.Run("OverwrittenAfterACut", func(t *testing.T) { Overwritten(t, store, len(data), func() {}, func() { proxy.Cut() }) })
 	t.Run("Silence", func(t *testing.T) {
 		proxy.Stall(true)
 		defer proxy.Stall(false)
@@ -43,16 +47,19 @@ func Faults(t *testing.T, proxy *faultproxy.Proxy, store, impatient *blobstore.S
 }
 
 // Overwritten replaces a blob during its download. size must be more than the
-// driver has read ahead after 9 MiB.
-func Overwritten(t *testing.T, store *blobstore.Store, size int) {
+// driver has read ahead after 9 MiB. One of the steps, before the download and
+// midway, must make it take another request.
+func Overwritten(t *testing.T, store *blobstore.Store, size int, before, midway func()) {
 	ctx, old := t.Context(), Content(size)
 	Must(t, store.PutBytes(ctx, "key", old))
+	before()
 	body, err := store.Get(ctx, "key")
 	Must(t, err)
 	defer body.Close()
 	// Past the first range, because MinIO holds a put back while it serves one.
 	offset, err := io.CopyN(io.Discard, body, 9<<20)
 	Must(t, err)
+	midway()
 	Must(t, store.PutBytes(ctx, "key", Content(size)))
 	got, err := io.ReadAll(body)
 	if err == nil || !bytes.HasPrefix(old[offset:], got) {

@@ -57,6 +57,11 @@ func start(ctx context.Context, fetch Fetch, offset int64, parallel int, length 
 	if length == longSize {
 		d.long = body
 	}
+	if first.Total-offset > min(length, directSize) {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.idle = time.AfterFunc(idleLimit, d.rest)
+	}
 	return d, nil
 }
 
@@ -74,8 +79,8 @@ type download struct {
 	ahead   []*prefetch // the ranges after current, in order
 	next    int64       // the offset after those
 	window  int         // ranges to keep ahead; grows when the reader has to wait
-	idle    *time.Timer
-	active  bool // counted in transfers
+	idle    *time.Timer // nil for a short blob
+	active  bool        // counted in transfers
 	err     error
 }
 
@@ -102,7 +107,7 @@ func (d *download) Read(p []byte) (n int, err error) {
 	if d.err != nil {
 		d.dropAhead()
 		d.closeCurrent()
-	} else if d.active {
+	} else if d.idle != nil {
 		d.idle.Reset(idleLimit)
 	}
 	return n, d.err
@@ -185,7 +190,6 @@ func (d *download) readAhead() {
 	if !d.active {
 		d.active = true
 		transfers.Add(1)
-		d.idle = time.AfterFunc(idleLimit, d.rest)
 	}
 	share := max(1, int(readAheadSize/rangeSize/transfers.Load()))
 	for len(d.ahead) < min(d.window, d.parallel, share) && d.next < d.total && tryReserveAhead(rangeSize) {
@@ -194,7 +198,8 @@ func (d *download) readAhead() {
 	}
 }
 
-// rest gives the memory of a reader that has paused to those that have not.
+// rest gives the memory of a reader that has paused to those that have not, and
+// ends its long request, for which a server may hold a lock.
 func (d *download) rest() {
 	if !d.mu.TryLock() {
 		return // it is waiting for the server, and sets the timer afterwards
@@ -204,6 +209,9 @@ func (d *download) rest() {
 	d.window = 1
 	if p, ok := d.current.(*prefetch); ok && d.err == nil {
 		d.next = p.offset + p.read
+		d.closeCurrent()
+	} else if d.long != nil && d.err == nil {
+		d.next, d.long.left = d.next-d.long.left, 0
 		d.closeCurrent()
 	}
 }
@@ -220,6 +228,8 @@ func (d *download) dropAhead() {
 	if d.active {
 		d.active = false
 		transfers.Add(-1)
+	}
+	if d.idle != nil {
 		d.idle.Stop()
 	}
 }

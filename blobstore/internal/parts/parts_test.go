@@ -250,6 +250,23 @@ func TestOneRequestServesWhileItKeepsUp(t *testing.T) {
 	}
 }
 
+func TestAPausedReaderGivesUpItsLongRequest(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		source := newServer()
+		source.data, source.rate = blobtest.Content(20<<20), 2*fastRate
+		body, err := Get(t.Context(), source.fetch, 0, 16)
+		must(t, err)
+		defer body.Close()
+		time.Sleep(2 * idleLimit)
+		blobtest.WantRest(t, io.LimitReader(body, 1000), source.data[:1000])
+		time.Sleep(2 * idleLimit)
+		blobtest.WantRest(t, body, source.data[1000:])
+		if got := source.requests.Load(); got != 3 {
+			t.Errorf("%d requests, want one at the start and one after each pause", got)
+		}
+	})
+}
+
 func TestBlobOfSeveralLongRanges(t *testing.T) {
 	const total = 2*longSize + 5
 	inBubble(t, func(t *testing.T) {
