@@ -5,6 +5,7 @@ import (
 	stdjson "encoding/json"
 	"io"
 	"reflect"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -44,6 +45,36 @@ func TestCompressors(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestParallelStreams(t *testing.T) {
+	var text []byte
+	for n := range 400_000 {
+		text = strconv.AppendInt(append(text, " line "...), int64(n), 10)
+	}
+	for _, c := range []*codec.Compressor{codec.Zstd, codec.Snappy, codec.S2, codec.Gzip} {
+		var stream bytes.Buffer
+		w := c.NewParallelWriter(&stream)
+		if _, err := w.Write(text); err != nil || w.Close() != nil {
+			t.Fatal(err)
+		}
+		read := func(packed []byte, most int) ([]byte, error) {
+			r, err := c.NewParallelReader(bytes.NewReader(packed))
+			if err != nil {
+				return nil, err
+			}
+			defer r.Close()
+			return io.ReadAll(io.LimitReader(r, int64(most)))
+		}
+		for _, most := range []int{len(text) + 1, 10} {
+			if got, err := read(stream.Bytes(), most); err != nil || !bytes.Equal(got, text[:min(most, len(text))]) {
+				t.Errorf("%s: read %d bytes of %d: %v", c.Name(), len(got), most, err)
+			}
+		}
+		if got, err := read(stream.Bytes()[:stream.Len()-100], len(text)); err == nil || !bytes.HasPrefix(text, got) {
+			t.Errorf("%s: a cut stream gave %d bytes and %v", c.Name(), len(got), err)
+		}
 	}
 }
 

@@ -15,6 +15,8 @@ import (
 // zstdWindow bounds what a forged frame can make a reader allocate.
 const zstdWindow = 8 << 20
 
+const snappyBlock = 64 << 10
+
 // The compressors. Each writes its standard stream format, and every receiver
 // reads them all.
 var (
@@ -73,17 +75,6 @@ func (c *Compressor) NewWriter(w io.Writer) io.WriteCloser {
 	enc := take(&c.encoders, c.serialEncoder)
 	enc.Reset(w)
 	return &pooledWriter{encoder: enc, pool: &c.encoders}
-}
-
-// parallelBlocks is how many blocks of a long stream are in the works at once.
-const parallelBlocks = 8
-
-// NewParallelWriter is [Compressor.NewWriter] for a long stream: it uses several
-// cores. It must be closed, also after an error.
-func (c *Compressor) NewParallelWriter(w io.Writer) io.WriteCloser {
-	enc := c.newEncoder(parallelBlocks)
-	enc.Reset(w)
-	return enc
 }
 
 func (c *Compressor) serialEncoder() encoder { return c.newEncoder(1) }
@@ -215,7 +206,7 @@ func must[T any](v T, err error) T {
 
 type s2Decoder struct{ *s2.Reader }
 
-func newS2Decoder() decoder { return s2Decoder{s2.NewReader(nil, s2.ReaderAllocBlock(64<<10))} }
+func newS2Decoder() decoder { return s2Decoder{s2.NewReader(nil, s2.ReaderAllocBlock(snappyBlock))} }
 
 func (d s2Decoder) Reset(r io.Reader) error {
 	d.Reader.Reset(r)

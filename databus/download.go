@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/zeebo/xxh3"
@@ -40,7 +41,11 @@ func (s *storedSource) open(ctx context.Context) (io.ReadCloser, error) {
 		r.decoded, err = s.cipher.Decrypt(r.decoded, []byte(s.key))
 	}
 	if err == nil && s.claim.Encoding != "" {
-		r.decompressor, err = codec.CompressorNamed(s.claim.Encoding).NewReader(r.decoded)
+		newReader := codec.CompressorNamed(s.claim.Encoding).NewReader
+		if s.claim.Size > maxPooled {
+			newReader = codec.CompressorNamed(s.claim.Encoding).NewParallelReader
+		}
+		r.decompressor, err = newReader(r.decoded)
 		r.decoded = r.decompressor
 	}
 	if err != nil {
@@ -149,8 +154,8 @@ func (r *blobReader) verifyEnd() error {
 
 // blame tells a failure of the store from a fault in the data.
 func (r *blobReader) blame(err error) error {
-	if r.stored.err != nil {
-		return r.stored.err
+	if failed := r.stored.err.Load(); failed != nil {
+		return *failed
 	}
 	if errors.Is(err, codec.ErrUnknownKey) || errors.Is(err, ErrNewerFormat) {
 		return fmt.Errorf("blob %q: %w", r.source.key, err)
@@ -177,14 +182,14 @@ func (r *blobReader) Close() error {
 type watchedReader struct {
 	io.ReadCloser
 	opened time.Time
-	err    error
+	err    atomic.Pointer[error] // a decompressor may read ahead
 }
 
 func (w *watchedReader) Read(p []byte) (int, error) {
 	began := time.Now()
 	n, err := w.ReadCloser.Read(p)
 	if err != nil && err != io.EOF {
-		w.err = blameSilence(err, w.opened, began)
+		w.err.Store(new(blameSilence(err, w.opened, began)))
 	}
 	return n, err
 }
