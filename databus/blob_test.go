@@ -187,6 +187,7 @@ func TestProgressOnlyGrowsThroughARetriedUpload(t *testing.T) {
 }
 
 func TestADamagedBlobNeverEndsCleanly(t *testing.T) {
+	long := bytes.Repeat([]byte(prose(1, 1<<20)), 9) // which is decompressed in parallel
 	for name, damage := range map[string]func([]byte) []byte{
 		"emptied":   func([]byte) []byte { return nil },
 		"shortened": func(b []byte) []byte { return b[:len(b)-1] },
@@ -194,7 +195,7 @@ func TestADamagedBlobNeverEndsCleanly(t *testing.T) {
 		"flipped":   func(b []byte) []byte { b[len(b)/2] ^= 1; return b },
 		"doubled":   func(b []byte) []byte { return append(b, b...) },
 	} {
-		for _, data := range [][]byte{noise(1, 200_000), []byte(prose(1, 2<<20))} {
+		for _, data := range [][]byte{noise(1, 200_000), []byte(prose(1, 2<<20)), long} {
 			f := setup(t, databus.Config{})
 			streamed, _ := f.fit(upload{File: databus.FromBytes(data)}, 1024)
 			eager, _ := f.fit(scan{Thumb: data}, 1024)
