@@ -33,10 +33,11 @@ func (d *dialer) login(line *remote.Line, dir string) (remote.Session, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start SFTP: %w", err)
 	}
-	// Every server takes packets of 32 KiB. One with this extension is OpenSSH,
-	// which takes 255 KiB.
-	if _, ok := client.HasExtension("limits@openssh.com"); ok {
-		_ = errors.Join(sftp.MaxPacketUnchecked(128<<10)(client), sftp.MaxConcurrentRequestsPerFile(24)(client))
+	packetSize := 32 << 10
+	// Every server takes packets of 32 KiB, and OpenSSH with this extension 255 KiB.
+	if _, ok := client.HasExtension("limits@openssh.com"); ok && strings.HasPrefix(string(conn.ServerVersion()), "SSH-2.0-OpenSSH_") {
+		packetSize = 128 << 10
+		_ = errors.Join(sftp.MaxPacketUnchecked(packetSize)(client), sftp.MaxConcurrentRequestsPerFile(24)(client))
 	}
 	info, err := client.Stat(dir)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && !info.IsDir() {
@@ -44,7 +45,7 @@ func (d *dialer) login(line *remote.Line, dir string) (remote.Session, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("look at the store's folder: %w", err)
 	}
-	s := &session{conn: conn, client: client, root: dir}
+	s := &session{conn: conn, client: client, root: dir, packetSize: packetSize}
 	s.dirMode, s.fileMode = staged.Modes(info.Mode())
 	return s, nil
 }

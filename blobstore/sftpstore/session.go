@@ -2,7 +2,6 @@ package sftpstore
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -33,6 +32,7 @@ type session struct {
 	conn              *ssh.Client
 	client            *sftp.Client
 	root              string
+	packetSize        int
 	dirMode, fileMode fs.FileMode
 }
 
@@ -95,45 +95,6 @@ func fileSize(info fs.FileInfo, err error) (int64, error) {
 		return 0, fs.ErrNotExist
 	}
 	return info.Size(), nil
-}
-
-func (s *session) Open(name string, offset int64) (io.ReadCloser, int64, error) {
-	f, err := s.client.Open(s.path(name))
-	if err != nil {
-		return nil, 0, err
-	}
-	size, err := fileSize(f.Stat())
-	if err == nil {
-		_, err = f.Seek(offset, io.SeekStart)
-	}
-	if err != nil {
-		_ = f.Close()
-		return nil, 0, err
-	}
-	if rest := max(size-offset, 0); rest <= smallFile {
-		data := make([]byte, rest)
-		_, err = io.ReadFull(f, data)
-		return io.NopCloser(bytes.NewReader(data)), size, errors.Join(err, f.Close())
-	}
-	// Only WriteTo keeps reads in flight without a break.
-	r, w := io.Pipe()
-	closed := make(chan error, 1)
-	go func() {
-		_, err := f.WriteTo(w)
-		_ = w.CloseWithError(err)
-		closed <- f.Close()
-	}()
-	return download{r, closed}, size, nil
-}
-
-type download struct {
-	*io.PipeReader
-	closed <-chan error
-}
-
-func (d download) Close() error {
-	_ = d.PipeReader.Close()
-	return <-d.closed
 }
 
 func (s *session) Rename(from, to string) error {

@@ -5,6 +5,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/url"
 	"os"
@@ -18,6 +19,7 @@ import (
 	"golang.org/x/crypto/ssh/knownhosts"
 
 	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/blobstore/internal/blobtest"
 	"github.com/claimbus/claimbus/blobstore/internal/stagedtest"
 	"github.com/claimbus/claimbus/blobstore/sftpstore"
 	"github.com/claimbus/claimbus/blobstore/storetest"
@@ -150,18 +152,26 @@ func TestPasswords(t *testing.T) {
 }
 
 func serve(t *testing.T, config *ssh.ServerConfig) (address string) {
+	return serveWith(t, config, func(channel ssh.Channel) {
+		if server, err := sftp.NewServer(channel); err == nil {
+			_ = server.Serve()
+		}
+	})
+}
+
+func serveWith(t *testing.T, config *ssh.ServerConfig, subsystem func(ssh.Channel)) (address string) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	t.Cleanup(func() { must(t, listener.Close()) })
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			go serveSFTP(conn, config)
+			go serveSFTP(conn, config, subsystem)
 		}
 	}()
 	return listener.Addr().String()
 }
 
-func serveSFTP(conn net.Conn, config *ssh.ServerConfig) {
+func serveSFTP(conn net.Conn, config *ssh.ServerConfig, subsystem func(ssh.Channel)) {
 	defer conn.Close()
 	_, channels, _, err := ssh.NewServerConn(conn, config)
 	if err != nil {
@@ -172,11 +182,43 @@ func serveSFTP(conn net.Conn, config *ssh.ServerConfig) {
 		if err != nil {
 			return
 		}
-		_ = (<-requests).Reply(true, nil) // the subsystem
-		if server, err := sftp.NewServer(channel); err == nil {
-			_ = server.Serve()
-		}
+		_ = (<-requests).Reply(true, nil)
+		subsystem(channel)
 	}
+}
+
+// sparing answers no read with more than 30,000 bytes.
+type sparing struct {
+	sftp.FileReader
+	file io.ReaderAt
+}
+
+func (s sparing) Fileread(r *sftp.Request) (_ io.ReaderAt, err error) {
+	s.file, err = s.FileReader.Fileread(r)
+	return s, err
+}
+
+func (s sparing) ReadAt(p []byte, offset int64) (int, error) {
+	return s.file.ReadAt(p[:min(len(p), 30_000)], offset)
+}
+
+func TestShortAnswersLeaveNoGap(t *testing.T) {
+	_, hostKey := newKey(t)
+	server, files := &ssh.ServerConfig{NoClientAuth: true}, sftp.InMemHandler()
+	server.AddHostKey(hostKey)
+	files.FileGet = sparing{FileReader: files.FileGet}
+	store, err := sftpstore.New(sftpstore.Config{
+		Address: serveWith(t, server, func(channel ssh.Channel) { _ = sftp.NewRequestServer(channel, files).Serve() }),
+		Dir:     "/", SSH: &ssh.ClientConfig{User: "me", HostKeyCallback: ssh.FixedHostKey(hostKey.PublicKey())},
+	})
+	must(t, err)
+	defer store.Close()
+	data := blobtest.Content(400_000)
+	must(t, store.PutBytes(t.Context(), "key", data))
+	body, err := store.Get(t.Context(), "key")
+	must(t, err)
+	defer body.Close()
+	blobtest.WantRest(t, body, data)
 }
 
 func TestNew(t *testing.T) {

@@ -69,18 +69,30 @@ func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Deliver
 }
 
 func (r *receiver) Settle(ctx context.Context, op transport.Op, ds []*transport.Delivery, errs []error) {
-	msgs := make([]*azservicebus.ReceivedMessage, len(ds))
-	for i, d := range ds {
-		msgs[i] = d.Receipt.(*azservicebus.ReceivedMessage)
-		r.locks.forget(msgs[i])
+	// A call may outlive this one, so each leaves its result in a channel.
+	type call struct {
+		m      *azservicebus.ReceivedMessage
+		result chan error
 	}
-	results, err := within(ctx, func() ([]error, error) {
-		results := make([]error, len(msgs)) // its own, as it may outlive this call
-		cloudqueue.Each(msgs, results, maxBatch, func(m *azservicebus.ReceivedMessage) error { return classify(r.settle(ctx, op, m)) })
-		return results, nil
+	calls := make([]call, len(ds))
+	for i, d := range ds {
+		calls[i] = call{d.Receipt.(*azservicebus.ReceivedMessage), make(chan error, 1)}
+		r.locks.forget(calls[i].m)
+	}
+	stuck := do(ctx, func() error {
+		cloudqueue.Each(calls, make([]error, len(calls)), maxBatch, func(c call) error {
+			c.result <- r.settle(ctx, op, c.m)
+			return nil
+		})
+		return nil
 	})
-	if copy(errs, results); err != nil {
-		transport.FailAll(errs, classify(err))
+	for i, c := range calls {
+		select {
+		case err := <-c.result:
+			errs[i] = classify(err)
+		default:
+			errs[i] = classify(stuck)
+		}
 	}
 }
 

@@ -126,7 +126,8 @@ type Receiver interface {
 	// Settle applies op to up to Caps.MaxBatch deliveries, and sets errs[i] for
 	// each that fails. The bus never has one delivery in two calls at once. A
 	// delivery that is no longer this receiver's gives [ErrLeaseLost] where the
-	// broker can tell.
+	// broker can tell. An Ack that cannot tell which one that is may give it for
+	// others too, although it has removed them.
 	Settle(ctx context.Context, op Op, ds []*Delivery, errs []error)
 
 	// Close returns promptly. Unsettled messages go back to the queue, at the

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -187,7 +189,11 @@ func durableSQLite(b *testing.B) *sql.DB {
 func bareSQLiteQueue(b *testing.B, _ *fleet) queueClient {
 	db := durableSQLite(b)
 	must(db.Exec("CREATE TABLE queue (id INTEGER PRIMARY KEY, due INTEGER NOT NULL, name TEXT, kind TEXT, body BLOB NOT NULL); CREATE INDEX by_due ON queue (due)"))
-	insert := must(db.Prepare("INSERT INTO queue (due, name, kind, body) VALUES (?, ?, ?, ?)"))
+	const atOnce = 32
+	inserts := make([]*sql.Stmt, atOnce+1) // by their number of rows
+	for n := 1; n <= atOnce; n++ {
+		inserts[n] = must(db.Prepare("INSERT INTO queue (due, name, kind, body) VALUES (?, ?, ?, ?)" + strings.Repeat(", (?, ?, ?, ?)", n-1)))
+	}
 	lease := must(db.Prepare("UPDATE queue SET due = ?1 + 30000 WHERE id IN (SELECT id FROM queue WHERE due <= ?1 ORDER BY due LIMIT ?2) RETURNING id, name, kind, body"))
 	remove := must(db.Prepare("DELETE FROM queue WHERE id IN (SELECT value FROM json_each(?))"))
 	take := func(limit int, handle func([]byte)) {
@@ -197,9 +203,12 @@ func bareSQLiteQueue(b *testing.B, _ *fleet) queueClient {
 	return queueClient{
 		send: func(bodies [][]byte) {
 			tx, now := must(db.Begin()), time.Now().UnixMilli()
-			insert := tx.Stmt(insert)
-			for _, body := range bodies {
-				must(insert.Exec(now, databus.NewID(), contentType, body))
+			for part := range slices.Chunk(bodies, atOnce) {
+				args := make([]any, 0, 4*len(part))
+				for _, body := range part {
+					args = append(args, now, databus.NewID(), contentType, body)
+				}
+				must(tx.Stmt(inserts[len(part)]).Exec(args...))
 			}
 			check(tx.Commit())
 		},

@@ -47,7 +47,7 @@ const largeBlob = 32 << 20
 
 var (
 	largeLoad   = storeLoad{"32 MiB", largeBlob, 1, 16}
-	distantLoad = storeLoad{"32 MiB, cloud link", largeBlob, 1, 16}
+	distantLoad = storeLoad{"32 MiB, cloud link, bare in blocks too", largeBlob, 1, 16}
 	storeLoads  = []storeLoad{{"64 KiB ×8", 64 << 10, 8, 2000}, largeLoad}
 	// Each FTP transfer takes up a port for a minute, and more would use them all.
 	ftpLoads = []storeLoad{{"64 KiB ×8", 64 << 10, 8, 100}, largeLoad}
@@ -62,7 +62,7 @@ var bareStores = []struct {
 	{"S3", bareS3, storeLoads},
 	{"AzureBlobs", bareAzureBlobs, storeLoads},
 	{"AzureBlobs", bareAzureBlocks, []storeLoad{{"32 MiB, bare in blocks too", largeBlob, 1, 16}}},
-	{"AzureBlobs", bareAzureBlobs, []storeLoad{distantLoad}},
+	{"AzureBlobs", bareAzureBlocks, []storeLoad{distantLoad}},
 	{"PostgreSQL", barePostgresStore, storeLoads},
 	{"SQLite", bareSQLiteStore, storeLoads},
 	{"FTP", bareFTP, ftpLoads},
@@ -93,8 +93,17 @@ func (s storeClient) trial(data []byte, goroutines int) trial {
 	}
 }
 
+var copyBuffers = sync.Pool{New: func() any { return new([128 << 10]byte) }}
+
+// drainInto copies through a reused buffer, as the drivers do.
 func drainInto(w io.Writer, r io.ReadCloser) {
-	must(io.Copy(w, r))
+	buffer := copyBuffers.Get().(*[128 << 10]byte)
+	defer copyBuffers.Put(buffer)
+	var source io.Reader = r
+	if _, local := r.(*os.File); local { // whose WriteTo would make a buffer of its own
+		source = struct{ io.Reader }{r}
+	}
+	must(io.CopyBuffer(w, source, buffer[:]))
 	check(r.Close())
 }
 
@@ -171,10 +180,10 @@ func bareAzureBlocks(b *testing.B, f *fleet) storeClient {
 	buffer := make([]byte, largeBlob)
 	return storeClient{
 		put: func(key string, data []byte) {
-			must(client.UploadStream(ctx, container, key, bytes.NewReader(data), &azblob.UploadStreamOptions{BlockSize: 4 << 20, Concurrency: 8}))
+			must(client.UploadStream(ctx, container, key, bytes.NewReader(data), &azblob.UploadStreamOptions{BlockSize: 4 << 20, Concurrency: 16}))
 		},
 		get: func(key string, into io.Writer) {
-			must(into.Write(buffer[:must(client.DownloadBuffer(ctx, container, key, buffer, nil))]))
+			must(into.Write(buffer[:must(client.DownloadBuffer(ctx, container, key, buffer, &azblob.DownloadBufferOptions{Concurrency: 16}))]))
 		},
 		remove: func(key string) { must(client.DeleteBlob(ctx, container, key, nil)) },
 	}
@@ -291,7 +300,7 @@ func bareSFTP(b *testing.B, f *fleet) storeClient {
 			HostKeyCallback: ssh.FixedHostKey(hostKey(server)), HostKeyAlgorithms: []string{hostKey(server).Type()},
 		}))
 		b.Cleanup(func() { _ = conn.Close() })
-		return must(sftp.NewClient(conn, sftp.UseConcurrentWrites(true)))
+		return must(sftp.NewClient(conn, sftp.UseConcurrentWrites(true), sftp.MaxPacketUnchecked(128<<10), sftp.MaxConcurrentRequestsPerFile(24)))
 	})
 	return storeClient{
 		put: func(key string, data []byte) {

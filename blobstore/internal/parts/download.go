@@ -199,7 +199,7 @@ func (d *download) readAhead() {
 }
 
 // rest gives the memory of a reader that has paused to those that have not, and
-// ends its long request, for which a server may hold a lock.
+// ends its request, for which a server may hold a lock.
 func (d *download) rest() {
 	if !d.mu.TryLock() {
 		return // it is waiting for the server, and sets the timer afterwards
@@ -207,13 +207,16 @@ func (d *download) rest() {
 	defer d.mu.Unlock()
 	d.dropAhead()
 	d.window = 1
-	if p, ok := d.current.(*prefetch); ok && d.err == nil {
-		d.next = p.offset + p.read
-		d.closeCurrent()
-	} else if d.long != nil && d.err == nil {
-		d.next, d.long.left = d.next-d.long.left, 0
-		d.closeCurrent()
+	if d.err != nil {
+		return
 	}
+	switch current := d.current.(type) {
+	case *prefetch:
+		d.next = current.offset + current.read
+	case *exactReader:
+		d.next, current.left = d.next-current.left, 0
+	}
+	d.closeCurrent()
 }
 
 func (d *download) dropAhead() {
