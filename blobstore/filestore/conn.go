@@ -70,21 +70,29 @@ func (c *conn) create(name string, write func(*os.File) error) error {
 	return atomicfile.Fill(f, write)
 }
 
-// open does not wait for the writer of a named pipe.
+// forReading does not wait for the writer of a named pipe.
+const forReading = os.O_RDONLY | syscall.O_NONBLOCK
+
 func (c *conn) open(name string, want fs.FileMode) (*os.File, int64, error) {
-	f, err := c.root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	f, err := c.root.OpenFile(name, forReading, 0)
 	if err != nil {
 		return nil, 0, portable(err)
 	}
+	size, err := sizeOf(f, want)
+	return f, size, err
+}
+
+// sizeOf closes f unless it is of the kind wanted.
+func sizeOf(f *os.File, want fs.FileMode) (int64, error) {
 	info, err := f.Stat()
 	if err == nil && info.Mode().Type() != want {
 		err = fs.ErrNotExist
 	}
 	if err != nil {
 		_ = f.Close()
-		return nil, 0, err
+		return 0, err
 	}
-	return f, info.Size(), nil
+	return info.Size(), nil
 }
 
 func (c *conn) openFile(name string) (*os.File, int64, error) { return c.open(name, 0) }
@@ -94,10 +102,14 @@ func (c *conn) Open(name string, offset int64) (io.ReadCloser, int64, error) {
 	if err != nil {
 		return nil, 0, err
 	}
+	return rest(f, offset, size), size, nil
+}
+
+func rest(f *os.File, offset, size int64) io.ReadCloser {
 	return struct {
 		io.Reader
 		io.Closer
-	}{io.NewSectionReader(f, offset, max(0, size-offset)), f}, size, nil
+	}{io.NewSectionReader(f, offset, max(0, size-offset)), f}
 }
 
 func (c *conn) Rename(from, to string) error {

@@ -66,7 +66,6 @@ var bareStores = []struct {
 	{"PostgreSQL", barePostgresStore, storeLoads},
 	{"SQLite", bareSQLiteStore, storeLoads},
 	{"FTP", bareFTP, ftpLoads},
-	{"FTP", trustingFTP, []storeLoad{{"64 KiB ×8, bare asks for no size", 64 << 10, 8, 100}}},
 	{"SFTP", bareSFTP, storeLoads},
 }
 
@@ -258,11 +257,7 @@ func sameSize(stored int64, data []byte) {
 	}
 }
 
-func bareFTP(b *testing.B, f *fleet) storeClient { return ftpClient(b, f, true) }
-
-func trustingFTP(b *testing.B, f *fleet) storeClient { return ftpClient(b, f, false) }
-
-func ftpClient(b *testing.B, f *fleet, checked bool) storeClient {
+func bareFTP(b *testing.B, f *fleet) storeClient {
 	server := f.ftp()
 	dir := filepath.Base(server.Folder(b))
 	with := sessions(func() *ftp.ServerConn {
@@ -281,9 +276,7 @@ func ftpClient(b *testing.B, f *fleet, checked bool) storeClient {
 		},
 		get: func(key string, into io.Writer) {
 			with(func(c *ftp.ServerConn) {
-				if checked { // the only way to notice a download that was cut
-					must(c.FileSize(key))
-				}
+				must(c.FileSize(key)) // the only way to notice a download that was cut
 				drainInto(into, must(c.Retr(key)))
 			})
 		},

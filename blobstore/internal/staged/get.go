@@ -14,6 +14,11 @@ import (
 
 // Get implements [blobstore.Driver].
 func (d *Driver) Get(ctx context.Context, key string, offset int64) (io.ReadCloser, error) {
+	if direct, ok := d.source.(DirectOpener); ok && d.attached.Load() && ctx.Err() == nil {
+		if body, size, err := direct.OpenDirectly(key, offset); err == nil {
+			return &download{ctx: ctx, body: body, left: size - offset, release: func(error) {}}, nil
+		}
+	}
 	conn, release, err := d.acquire(ctx, CallerPace)
 	if err != nil {
 		return nil, classify(ctx, err)

@@ -56,6 +56,12 @@ type Source interface {
 	Close() error
 }
 
+// DirectOpener is a [Source] that opens most files faster than a [Conn] does.
+// After any error a Conn tries, and finds the reason.
+type DirectOpener interface {
+	OpenDirectly(name string, offset int64) (body io.ReadCloser, size int64, err error)
+}
+
 // Driver is a [blobstore.Driver] and a [blobstore.UploadAborter].
 type Driver struct {
 	source   Source
