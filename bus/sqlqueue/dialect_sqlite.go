@@ -59,7 +59,7 @@ func sqliteDialect(prefix string) dialect {
 
 // valuesAtOnce weighs the cost of parsing a long statement against that of
 // running a short one often.
-const valuesAtOnce = 32
+const valuesAtOnce = 64
 
 func insertValues(ctx context.Context, tx *sql.Tx, query, name string, rows *batch) (result sql.Result, err error) {
 	var insert *sql.Stmt
