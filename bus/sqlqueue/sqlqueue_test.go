@@ -33,6 +33,13 @@ func TestPostgres(t *testing.T) {
 	t.Run("Notify", func(t *testing.T) { testNotify(newDatabase(t, server.URL(t))) })
 	t.Run("LateCommit", func(t *testing.T) { testLateCommit(newDatabase(t, server.URL(t))) })
 	t.Run("LeastPermissions", func(t *testing.T) { testLeastPermissions(newDatabase(t, server.URL(t))) })
+	for _, mode := range []string{"exec", "simple_protocol"} { // as behind a connection pooler
+		t.Run(mode, func(t *testing.T) {
+			for _, test := range []func(*database){testOrder, testOneLostAmongMany} {
+				test(newDatabase(t, testsvc.WithParams(server.URL(t), "default_query_exec_mode="+mode)))
+			}
+		})
+	}
 	t.Run("Restart", func(t *testing.T) { testRestart(newDatabase(t, server.URL(t)), server) })
 }
 
