@@ -48,9 +48,11 @@ func (d *driver) Copy(ctx context.Context, dst, src string) error {
 }
 
 func (d *driver) copyWhole(ctx context.Context, dst string, source *string) error {
-	out, err := d.client.CopyObject(ctx, &s3.CopyObjectInput{
-		Bucket: d.bucket, Key: d.name(dst), CopySource: source,
-		ServerSideEncryption: d.encryption, SSEKMSKeyId: d.kmsKeyID,
+	out, err := insist(func() (*s3.CopyObjectOutput, error) {
+		return d.client.CopyObject(ctx, &s3.CopyObjectInput{
+			Bucket: d.bucket, Key: d.name(dst), CopySource: source,
+			ServerSideEncryption: d.encryption, SSEKMSKeyId: d.kmsKeyID,
+		})
 	})
 	switch {
 	case err != nil:

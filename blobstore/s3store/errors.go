@@ -1,8 +1,12 @@
 package s3store
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
+	"strings"
+
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/internal/awsconf"
@@ -15,6 +19,19 @@ var errUnconfirmed = fmt.Errorf("%w: the server's answer ended before it confirm
 
 // errNoListing is a 200 with no listing in it, which must not pass for an empty folder.
 var errNoListing = fmt.Errorf("%w: the server's answer holds no listing", blobstore.ErrUnavailable)
+
+// insist repeats a request that creates an object while MinIO denies it. MinIO
+// also says that when a delete takes away the emptied folder at the same moment.
+func insist[T any](request func() (T, error)) (T, error) {
+	const tries = 4
+	for try := 1; ; try++ {
+		out, err := request()
+		answer, ok := errors.AsType[*smithyhttp.ResponseError](err)
+		if try == tries || !ok || awsconf.Code(err) != "AccessDenied" || !strings.HasPrefix(answer.Response.Header.Get("Server"), "MinIO") {
+			return out, err
+		}
+	}
+}
 
 // classify gives an SDK error its kind. Only S3's own word makes a key missing:
 // a bare 404 may be a proxy's.

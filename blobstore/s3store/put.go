@@ -37,10 +37,12 @@ type upload struct {
 func (d *driver) newUpload(key string) *upload { return &upload{driver: d, key: d.name(key)} }
 
 func (u *upload) Whole(ctx context.Context, body *io.SectionReader) error {
-	_, err := u.client.PutObject(ctx, &s3.PutObjectInput{
-		Bucket: u.bucket, Key: u.key, Body: body, ContentLength: new(body.Size()),
-		ServerSideEncryption: u.encryption, SSEKMSKeyId: u.kmsKeyID,
-	}, unsignedPayload)
+	_, err := insist(func() (*s3.PutObjectOutput, error) {
+		return u.client.PutObject(ctx, &s3.PutObjectInput{
+			Bucket: u.bucket, Key: u.key, Body: io.NewSectionReader(body, 0, body.Size()), ContentLength: new(body.Size()),
+			ServerSideEncryption: u.encryption, SSEKMSKeyId: u.kmsKeyID,
+		}, unsignedPayload)
+	})
 	return u.classify(err)
 }
 
@@ -78,8 +80,10 @@ func (u *upload) Commit(ctx context.Context, count int) error {
 	for index := range completed {
 		completed[index] = types.CompletedPart{PartNumber: partNumber(index), ETag: u.etags[index]}
 	}
-	out, err := u.client.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{
-		Bucket: u.bucket, Key: u.key, UploadId: u.id, MultipartUpload: &types.CompletedMultipartUpload{Parts: completed},
+	out, err := insist(func() (*s3.CompleteMultipartUploadOutput, error) {
+		return u.client.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{
+			Bucket: u.bucket, Key: u.key, UploadId: u.id, MultipartUpload: &types.CompletedMultipartUpload{Parts: completed},
+		})
 	})
 	if err != nil {
 		return u.classify(err)

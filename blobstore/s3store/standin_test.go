@@ -3,6 +3,7 @@ package s3store
 import (
 	"bytes"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -105,6 +106,32 @@ func TestServerThatDoesNotDecodeChunks(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestMinIOsPassingDenialIsRepeated(t *testing.T) {
+	data := blobtest.Content(6 << 20)
+	for name, want := range map[string]error{"MinIO": nil, "AmazonS3": blobstore.ErrDenied} {
+		for _, size := range []int{100, len(data)} {
+			server := &naiveS3{objects: map[string][]byte{}}
+			var creations atomic.Int64
+			store := standIn(t, httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				query := r.URL.Query()
+				creates := r.Method == http.MethodPut && !query.Has("uploadId") || r.Method == http.MethodPost && query.Has("uploadId")
+				if w.Header().Set("Server", name); !creates || creations.Add(1) > 2 {
+					server.ServeHTTP(w, r)
+					return
+				}
+				_, _ = io.Copy(io.Discard, r.Body)
+				w.WriteHeader(http.StatusForbidden)
+				fmt.Fprint(w, "<Error><Code>AccessDenied</Code></Error>")
+			})))
+			if err := store.Put(t.Context(), "key", blobtest.Stream(data[:size]), -1); !errors.Is(err, want) {
+				t.Errorf("%s, %d bytes: got %v, want %v", name, size, err, want)
+			} else if err == nil {
+				blobtest.WantBlob(t, store, "key", data[:size])
+			}
+		}
 	}
 }
 
