@@ -6,7 +6,8 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"sync"
+
+	"github.com/claimbus/claimbus/internal/pooled"
 )
 
 // download reads one blob, and reopens it at the same offset after a cut.
@@ -61,13 +62,9 @@ func (d *download) Read(p []byte) (int, error) {
 	return 0, d.err
 }
 
-var copyBuffers = sync.Pool{New: func() any { return new([128 << 10]byte) }}
-
 // WriteTo spares io.Copy a new buffer for each blob, and most of its reads.
 func (d *download) WriteTo(w io.Writer) (int64, error) {
-	buffer := copyBuffers.Get().(*[128 << 10]byte)
-	defer copyBuffers.Put(buffer)
-	return io.CopyBuffer(struct{ io.Writer }{w}, struct{ io.Reader }{d}, buffer[:])
+	return pooled.Copy(w, struct{ io.Reader }{d})
 }
 
 func (d *download) cut(cause error) {

@@ -8,8 +8,9 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"sync"
 	"time"
+
+	"github.com/claimbus/claimbus/internal/pooled"
 )
 
 const (
@@ -17,7 +18,6 @@ const (
 	// S3 drops a connection that has been idle for about 20 seconds.
 	idleTimeout     = 15 * time.Second
 	idleConnections = 256
-	writeSize       = 128 << 10
 )
 
 // NewClient returns a client that follows no redirect. It speaks HTTP/1.1
@@ -49,14 +49,8 @@ func NewClient(tlsConfig *tls.Config) *http.Client {
 	}
 }
 
-var writeBuffers = sync.Pool{New: func() any { return new([writeSize]byte) }}
-
 // bulkConn sends a request body in large writes from a reused buffer, where
 // net/http would allocate a small one for each request.
 type bulkConn struct{ net.Conn }
 
-func (c bulkConn) ReadFrom(r io.Reader) (int64, error) {
-	buffer := writeBuffers.Get().(*[writeSize]byte)
-	defer writeBuffers.Put(buffer)
-	return io.CopyBuffer(struct{ io.Writer }{c.Conn}, r, buffer[:])
-}
+func (c bulkConn) ReadFrom(r io.Reader) (int64, error) { return pooled.Copy(c.Conn, r) }
