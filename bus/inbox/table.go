@@ -49,15 +49,8 @@ func newTable(kind Dialect, prefix string) (table, error) {
 
 // record reports whether the endpoint had no record of the ID.
 func (t table) record(ctx context.Context, tx *sql.Tx, endpoint, id string, window time.Duration) (bool, error) {
-	n, err := changed(tx.ExecContext(ctx, t.insert, endpoint, []byte(id), window.Milliseconds()+1))
+	n, err := sqldb.Changed(tx.ExecContext(ctx, t.insert, endpoint, []byte(id), window.Milliseconds()+1))
 	return n > 0, err
-}
-
-func changed(result sql.Result, err error) (int64, error) {
-	if err != nil {
-		return 0, err
-	}
-	return result.RowsAffected()
 }
 
 const (
@@ -75,7 +68,7 @@ func (in *Inbox) cleanIfDue(ctx context.Context) {
 	}
 	limited, cancel := context.WithTimeout(ctx, cleanTimeout)
 	defer cancel()
-	n, err := changed(in.db.ExecContext(limited, in.table.clean, cleanBatch))
+	n, err := sqldb.Changed(in.db.ExecContext(limited, in.table.clean, cleanBatch))
 	if err != nil && ctx.Err() == nil {
 		in.bus.Logger().Warn("claimbus: cannot delete the inbox's expired records", "error", err)
 	}
@@ -88,7 +81,7 @@ func (in *Inbox) cleanIfDue(ctx context.Context) {
 // An inbox that handles messages does so by itself.
 func (in *Inbox) Clean(ctx context.Context) (deleted int64, err error) {
 	for {
-		n, err := changed(in.db.ExecContext(ctx, in.table.clean, cleanBatch))
+		n, err := sqldb.Changed(in.db.ExecContext(ctx, in.table.clean, cleanBatch))
 		if deleted += n; err != nil {
 			return deleted, fmt.Errorf("inbox: cleaning: %w", sqldb.Classify(ctx, err))
 		} else if n < cleanBatch {
