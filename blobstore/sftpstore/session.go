@@ -62,27 +62,35 @@ func (s *session) Create(name string, r io.Reader) error {
 	source := sources.Get().(*bufio.Reader)
 	source.Reset(r)
 	defer func() { source.Reset(nil); sources.Put(source) }()
-	start, err := source.Peek(smallFile)
-	small := err == io.EOF //nolint:errorlint // only a bare EOF is the end
-	if err != nil && !small {
-		return err
-	}
-	for written := int64(syncStep); written == syncStep; {
-		if written = 0; small {
-			_, err = f.Write(start) // which starts no more goroutines than it needs
-		} else {
-			written, err = f.ReadFromWithConcurrency(io.LimitReader(source, syncStep), 0)
-		}
-		if err == nil && s.canSync() {
-			err = f.Sync()
-		}
-		if _, fromServer := errors.AsType[*sftp.StatusError](err); fromServer {
-			return fmt.Errorf("the server could not write; its disk or quota may be full: %w", err)
-		} else if err != nil {
+	switch start, err := source.Peek(smallFile); err {
+	case io.EOF: //nolint:errorlint // only a bare EOF is the end
+		_, err = f.Write(start) // which starts no more goroutines than it needs
+		if err = s.synced(f, err); err != nil {
 			return err
 		}
+	case nil:
+		for written := int64(syncStep); written == syncStep; {
+			written, err = f.ReadFromWithConcurrency(io.LimitReader(source, syncStep), 0)
+			if err = s.synced(f, err); err != nil {
+				return err
+			}
+		}
+	default:
+		return err
 	}
 	return f.Close()
+}
+
+// synced follows a write that ended in err with a sync, and explains the failure
+// of either.
+func (s *session) synced(f *sftp.File, err error) error {
+	if err == nil && s.canSync() {
+		err = f.Sync()
+	}
+	if _, fromServer := errors.AsType[*sftp.StatusError](err); fromServer {
+		return fmt.Errorf("the server could not write; its disk or quota may be full: %w", err)
+	}
+	return err
 }
 
 func (s *session) Size(name string) (int64, error) { return fileSize(s.client.Stat(s.path(name))) }

@@ -58,7 +58,7 @@ FROM walk WHERE found IS NOT NULL ORDER BY n`
 
 type queries struct {
 	schema   sqldb.Schema
-	parallel int   // chunks of one blob at once
+	parallel int   // chunks of one put at once
 	writers  int64 // statements at once
 
 	putBlob, getBlob, hasBlob, deleteBlobs, listPage string
