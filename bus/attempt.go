@@ -12,6 +12,7 @@ import (
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus/internal/policy"
 	"github.com/claimbus/claimbus/bus/internal/wire"
+	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus"
 )
@@ -43,6 +44,8 @@ func (d *delivery) attempt(ctx context.Context) (f *failure) {
 	in := &Incoming{
 		ID: d.envelope.ID, Type: d.envelope.Type, Queue: ep.queue, Topic: d.state.Topic, Sent: d.state.Sent,
 		Attempt: policy.Attempt(d.state, d.counter), Headers: wire.UserHeaders(d.envelope.Headers), Size: d.summary.Size,
+		Group: d.envelope.Headers[transport.GroupHeader], CorrelationID: d.envelope.Headers[transport.CorrelationHeader],
+		ReplyTo: d.envelope.Headers[transport.ReplyToHeader], Anonymous: d.state.Anonymous,
 	}
 	restored, err := d.restore(ctx, in)
 	if restored != nil {

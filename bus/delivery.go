@@ -43,6 +43,7 @@ func (ep *Endpoint) admit(lease *consume.Lease) consume.Job {
 	d.summary, _ = d.envelope.Summary() // Fetch reports a bad header
 	if d.envelope.ID == "" {
 		d.envelope.ID = databus.NewID()
+		d.state.Anonymous = true
 	}
 	d.release = ep.bus.ledger.Keep(d.summary.Folder)
 	ep.stats.inHand.Add(1)

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/claimbus/claimbus/bus/internal/wire"
 )
@@ -22,6 +23,17 @@ type Message[T any] struct {
 	Headers map[string]string
 	// Type is the body's name on the wire, and empty if its sender gave none.
 	Type string
+	// Topic is where it was published, and empty for a command.
+	Topic string
+	// Sent is when it was first sent, and zero if other software sent it.
+	Sent time.Time
+	// Group is what its sender passed to [WithGroup].
+	Group string
+	// CorrelationID and ReplyTo are the broker's properties of those names.
+	CorrelationID, ReplyTo string
+	// Anonymous says that it came with no ID. Its ID was made up on receipt, so
+	// a duplicate of it has another.
+	Anonymous bool
 }
 
 // Named is a message type that states its own name on the wire. [Handle] calls
@@ -135,6 +147,8 @@ func newHandler[T any](t reflect.Type, fn func(context.Context, *Message[T]) err
 		err := decode(ctx, p, &m.Body)
 		return func(ctx context.Context, in *Incoming, it *item) error {
 			m.ID, m.Type, m.Attempt, m.Headers = it.id, it.kind, in.Attempt, in.Headers
+			m.Topic, m.Sent, m.Anonymous = in.Topic, in.Sent, in.Anonymous
+			m.Group, m.CorrelationID, m.ReplyTo = in.Group, in.CorrelationID, in.ReplyTo
 			return fn(ctx, m)
 		}, err
 	}}

@@ -65,7 +65,8 @@ func (ep *Endpoint) problem() error {
 type Stats struct {
 	Sent       int64 // accepted by the broker, an outbox or the spool
 	SendErrors int64
-	Sending    int // under way now
+	Unheard    int64 // events that reached no subscriber, where the broker can tell
+	Sending    int   // under way now
 	Paused     bool
 	Compressed int64 // messages that stayed inline by compression
 	Claimed    int64 // messages with something in the store
@@ -94,7 +95,7 @@ func (b *Bus) Stats() Stats {
 	c := &b.stats
 	stats := Stats{
 		Sent: c.sent.Load(), SendErrors: c.failed.Load(), Sending: b.sends.inside(), Paused: b.paused.Load(),
-		Compressed: c.compressed.Load(), Claimed: c.claimed.Load(), BytesMoved: c.bytesMoved.Load(),
+		Compressed: c.compressed.Load(), Claimed: c.claimed.Load(), BytesMoved: c.bytesMoved.Load(), Unheard: b.sender.Unheard(),
 	}
 	b.mu.Lock()
 	running := slices.Clone(b.endpoints)

@@ -58,6 +58,9 @@ type Incoming struct {
 	Headers map[string]string
 	Sent    time.Time // zero for a foreign message
 	Size    int64     // in memory, without streamed Blobs
+	// These are as in [Message].
+	Group, CorrelationID, ReplyTo string
+	Anonymous                     bool
 
 	items []item
 }

@@ -32,6 +32,8 @@ type Target struct {
 	DeriveID func(digest string) uuid.UUID
 	// BeforeUpload, if set, runs once, before the message's first blob is put.
 	BeforeUpload func(ctx context.Context, folder Folder) error
+	// Reserve, if set, is asked before fitting takes memory.
+	Reserve Reserve
 }
 
 // Report says what fitting did.
@@ -53,6 +55,9 @@ func (d *DataBus) Fit(ctx context.Context, e *Envelope, v any, target Target) (R
 	doc, err := f.serialize(ctx, v, int64(target.Limit))
 	defer closeHeads(doc.pieces)
 	if err != nil {
+		return Report{}, err
+	}
+	if err := target.Reserve.upTo(ctx, f.format.size); err != nil {
 		return Report{}, err
 	}
 	if err := f.fit(ctx, doc); err != nil {

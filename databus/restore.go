@@ -40,6 +40,12 @@ type Message struct {
 // Fetch is the first half of [DataBus.Restore]: it undoes what Fit did, up to
 // decoding. It reads no key but those of e's own ID, in e's folder.
 func (d *DataBus) Fetch(ctx context.Context, e *Envelope) (*Message, error) {
+	return d.FetchWithin(ctx, e, nil)
+}
+
+// FetchWithin is [DataBus.Fetch] that asks reserve before it takes memory, as
+// does the message that it returns.
+func (d *DataBus) FetchWithin(ctx context.Context, e *Envelope, reserve Reserve) (*Message, error) {
 	f, err := e.format()
 	switch {
 	case err != nil:
@@ -52,6 +58,9 @@ func (d *DataBus) Fetch(ctx context.Context, e *Envelope) (*Message, error) {
 		return nil, ErrPlaintext
 	}
 	if err := d.checkMemory(f.size); err != nil {
+		return nil, err
+	}
+	if err := reserve.upTo(ctx, max(f.size, int64(len(e.Body)))); err != nil {
 		return nil, err
 	}
 	u := unwrapper{envelope: e, format: f, Message: &Message{

@@ -16,6 +16,9 @@ var (
 	ErrOutcomeUnknown = errors.New("the broker may or may not have the message")
 	ErrNoRoute        = errors.New("no such queue")
 	ErrLeaseLost      = errors.New("the message's lease was lost")
+	// ErrNoSubscriber is Send's answer for an event that certainly reached no
+	// queue. The bus counts it and warns, and the publish succeeds.
+	ErrNoSubscriber = errors.New("the topic has no subscriber")
 )
 
 // TooLargeError reports a message that was refused for its size, and the true

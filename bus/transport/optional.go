@@ -34,6 +34,20 @@ type Remover interface {
 	Remove(ctx context.Context, queue string) error
 }
 
+// Unsubscriber is a [Transport] that can stop a topic's events from reaching a
+// queue. The queue and its messages stay. A subscription, topic or queue that
+// does not exist is a success.
+type Unsubscriber interface {
+	Unsubscribe(ctx context.Context, queue, topic string) error
+}
+
+// SubscriberLister is a [Transport] that can name the queues which get a
+// topic's events, each as its [Route.Name]. It fails with [ErrDenied] if the
+// credentials may publish and not list.
+type SubscriberLister interface {
+	Subscribers(ctx context.Context, topic string) ([]string, error)
+}
+
 // Planner is a [Transport] that can say, with no I/O, what it would create for
 // a queue.
 type Planner interface {

@@ -30,8 +30,9 @@ type Transport interface {
 	// Send sends up to Caps.MaxBatch messages, of any total size, and sets
 	// errs[i] for each that fails. A nil error means durably accepted. An error
 	// wraps [ErrOutcomeUnknown] unless the message certainly was not accepted.
-	// A missing queue is [ErrNoRoute]; a topic that is missing or has no
-	// subscriber is a success. Send neither changes nor keeps msgs.
+	// A missing queue is [ErrNoRoute]. A topic that is missing or has no
+	// subscriber is [ErrNoSubscriber] where the broker can tell, and otherwise a
+	// success. Send neither changes nor keeps msgs.
 	Send(ctx context.Context, to Address, msgs []Outgoing, errs []error)
 
 	// OpenReceiver starts receiving. prefetch is for a [Pusher]. ctx covers the
@@ -97,8 +98,21 @@ type Envelope struct {
 	Body        []byte
 }
 
-// GroupHeader names the group in which a FIFO queue keeps order.
-const GroupHeader = "claimbus-group"
+// Headers that stand for a broker's own message properties. A driver sends them
+// like any other header. Where its broker has the property, it also sets that
+// from the header, and on receipt adds a missing header from the property.
+const (
+	// GroupHeader names the group in which a FIFO queue keeps order.
+	GroupHeader = "claimbus-group"
+	// CorrelationHeader ties a message to the conversation that it is part of.
+	CorrelationHeader = "claimbus-correlation-id"
+	// ReplyToHeader names the queue on which the sender awaits an answer.
+	ReplyToHeader = "claimbus-reply-to"
+	// EncodingHeader is the content encoding, such as gzip, that other software
+	// gave the body. It is read from the property and never written to it,
+	// because a retry may move the body to the store.
+	EncodingHeader = "claimbus-content-encoding"
+)
 
 // Outgoing is an envelope to send.
 type Outgoing struct {

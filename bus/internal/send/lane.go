@@ -116,6 +116,10 @@ func (w *worker) try(r *Route) (obstacle error) {
 	again := w.batch[:0]
 	for i, t := range w.batch {
 		err := w.errs[i]
+		if errors.Is(err, transport.ErrNoSubscriber) {
+			r.noteUnheard()
+			err = nil
+		}
 		if err == nil {
 			t.finish(nil)
 			continue
@@ -165,6 +169,14 @@ func (t *Ticket) remedy(refusal error, declare func() error) error {
 		return nil
 	}
 	return refusal
+}
+
+// noteUnheard counts an event that reached no queue, and warns of the first.
+func (r *Route) noteUnheard() {
+	r.sender.unheard.Add(1)
+	if !r.warnedUnheard.Swap(true) {
+		r.sender.Logger.Warn("claimbus: an event reached no subscriber; check the topic's name, and declare its endpoints first", "topic", r.Name)
+	}
 }
 
 // learn lowers the route's limit.

@@ -54,6 +54,7 @@ type Sender struct {
 	workers sync.WaitGroup
 	trouble atomic.Pointer[error]
 	copies  atomic.Uint64
+	unheard atomic.Int64
 	name    string // makes Outgoing.Copy unique among processes
 }
 
@@ -67,6 +68,9 @@ func New(life context.Context, config Config) *Sender {
 
 // Wait returns once nothing is being sent, which is soon after life ends.
 func (s *Sender) Wait() { s.workers.Wait() }
+
+// Unheard counts the events that reached no subscriber.
+func (s *Sender) Unheard() int64 { return s.unheard.Load() }
 
 // Trouble is why the last batch could not be sent, or nil if it was.
 func (s *Sender) Trouble() error {
@@ -96,6 +100,8 @@ type Route struct {
 	limit       atomic.Int64
 	size        func(*databus.Envelope) int
 	lanes       [2]lane
+
+	warnedUnheard atomic.Bool
 }
 
 // Route checks an address, and returns its route.

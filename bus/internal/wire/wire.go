@@ -23,6 +23,7 @@ const (
 	generationHeader  = Prefix + "generation"
 	unavailableHeader = Prefix + "unavailable-since"
 	missingHeader     = Prefix + "missing-since"
+	anonymousHeader   = Prefix + "anonymous"
 )
 
 // RetryRoom is the most that a retry's headers add to an envelope, in base64.
@@ -39,6 +40,8 @@ type State struct {
 	Generation       int // how often it was replayed
 	UnavailableSince time.Time
 	MissingSince     time.Time
+	// Anonymous says that its first receiver made its ID up.
+	Anonymous bool
 }
 
 // Read takes a malformed header for a lost one, which the counter makes up for.
@@ -62,6 +65,8 @@ func Read(headers map[string]string) State {
 			s.UnavailableSince = parseTime(value)
 		case missingHeader:
 			s.MissingSince = parseTime(value)
+		case anonymousHeader:
+			s.Anonymous = true
 		}
 	}
 	return s
@@ -86,12 +91,13 @@ func (s State) Apply(headers map[string]string) map[string]string {
 	set(generationHeader, formatCount(s.Generation))
 	set(unavailableHeader, formatTime(s.UnavailableSince))
 	set(missingHeader, formatTime(s.MissingSince))
+	set(anonymousHeader, formatFlag(s.Anonymous))
 	return out
 }
 
 // Replayed is the state of the next generation: due now, with fresh attempts.
 func (s State) Replayed() State {
-	return State{Sent: s.Sent, Topic: s.Topic, Generation: s.Generation + 1}
+	return State{Sent: s.Sent, Topic: s.Topic, Generation: s.Generation + 1, Anonymous: s.Anonymous}
 }
 
 // Reserved reports whether a header is the bus's own, in any letter case.
@@ -124,6 +130,13 @@ func parseTime(s string) time.Time {
 		return time.Time{}
 	}
 	return time.UnixMilli(int64(ms))
+}
+
+func formatFlag(set bool) string {
+	if set {
+		return "1"
+	}
+	return ""
 }
 
 func formatCount(n int) string {
