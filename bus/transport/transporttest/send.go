@@ -173,7 +173,13 @@ func testTopics(f *fixture) {
 	}
 	other := transport.Address{Name: uniqueName(), Topic: true}
 	bystander := f.receiver(f.queue(other.Name))
-	f.send(topic, messages(2)...) // to nobody
+	errs := make([]error, 2)
+	f.tr.Send(f.ctx, topic, messages(2), errs)
+	for _, err := range errs {
+		if err != nil && !errors.Is(err, transport.ErrNoSubscriber) {
+			f.Fatalf("Send to a topic with no subscriber: got %v, want nil or ErrNoSubscriber", err)
+		}
+	}
 
 	var subscribers []transport.Receiver
 	for range 3 {
