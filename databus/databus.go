@@ -34,6 +34,9 @@ var (
 	ErrTooLarge = fault.ErrTooLarge
 	// ErrNewerFormat means that the data needs a later release. It is untouched.
 	ErrNewerFormat = fault.ErrNewerFormat
+	// ErrWrongType means that a message is a JSON object with members, and the
+	// struct that it was to be decoded into has none of them.
+	ErrWrongType = errors.New("the message is of another type")
 	// ErrPlaintext means that a receiver with keys got an unencrypted message.
 	ErrPlaintext = errors.New("the message is not encrypted; set AcceptPlaintext to take it during a migration")
 )
