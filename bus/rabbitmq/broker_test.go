@@ -39,6 +39,8 @@ func driverTests() map[string]func(*fixture) {
 		"OthersReadOurMessages": testOthersReadOurMessages,
 		"WeReadTheirMessages":   testWeReadTheirMessages,
 		"ExistingResources":     testExistingResources,
+		"NoSubscriber":          testNoSubscriber,
+		"Unsubscribe":           testUnsubscribe,
 		"FullQueue":             testFullQueue,
 		"DeletedQueue":          testDeletedQueue,
 		"DelayQueues":           testDelayQueues,

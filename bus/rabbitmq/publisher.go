@@ -97,7 +97,7 @@ func (p *publisher) publish(ctx context.Context, to transport.Address, msgs []tr
 		}
 		errs[f.index] = unconfirmed(err)
 	}
-	p.markReturned(errs)
+	p.markReturned(to, errs)
 	return n
 }
 
@@ -126,7 +126,7 @@ func (p *publisher) write(ctx context.Context, to transport.Address, msgs []tran
 			return i + 1
 		}
 		exchange, key := destination(to, msgs[i].Delay)
-		confirm, err := p.channel.PublishWithDeferredConfirm(exchange, key, !to.Topic, false, m)
+		confirm, err := p.channel.PublishWithDeferredConfirm(exchange, key, true, false, m)
 		p.flights = append(p.flights, flight{index: i, key: key, id: m.MessageId, body: m.Body, confirm: confirm})
 		if err != nil {
 			return i + 1
@@ -171,7 +171,7 @@ func unconfirmed(cause error) error {
 
 // markReturned fails the messages that reached no queue. The broker confirms
 // those too, but returns them first, and in order.
-func (p *publisher) markReturned(errs []error) {
+func (p *publisher) markReturned(to transport.Address, errs []error) {
 	flights := p.flights
 	for range len(p.returns) {
 		returned := <-p.returns
@@ -179,9 +179,16 @@ func (p *publisher) markReturned(errs []error) {
 			f := flights[0]
 			flights = flights[1:]
 			if f.key == returned.RoutingKey && f.id == returned.MessageId && bytes.Equal(f.body, returned.Body) {
-				errs[f.index] = fmt.Errorf("%w: RabbitMQ has no queue %q", transport.ErrNoRoute, f.key)
+				errs[f.index] = unrouted(to, f.key)
 				break
 			}
 		}
 	}
+}
+
+func unrouted(to transport.Address, key string) error {
+	if to.Topic {
+		return transport.ErrNoSubscriber
+	}
+	return fmt.Errorf("%w: RabbitMQ has no queue %q", transport.ErrNoRoute, key)
 }

@@ -46,6 +46,7 @@ var _ interface {
 	transport.Inspector
 	transport.Planner
 	transport.Remover
+	transport.Unsubscriber
 } = (*Transport)(nil)
 
 // New returns a transport, which connects when it is first used. It takes no

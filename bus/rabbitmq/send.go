@@ -22,7 +22,7 @@ func (t *Transport) Send(ctx context.Context, to transport.Address, msgs []trans
 	for i, err := range errs {
 		switch {
 		case to.Topic && errors.Is(err, transport.ErrNoRoute):
-			errs[i] = nil // no exchange, so no subscriber
+			errs[i] = transport.ErrNoSubscriber // there is no exchange
 		case !to.Topic && err == nil:
 			_, queue := destination(to, msgs[i].Delay)
 			err, known := saved[queue]

@@ -118,6 +118,19 @@ func (t *Transport) Declare(ctx context.Context, queue string, topics []string) 
 	return nil
 }
 
+// Unsubscribe implements [transport.Unsubscriber]. It removes the binding that
+// Declare makes. AMQP cannot list those that have other routing keys.
+func (t *Transport) Unsubscribe(ctx context.Context, queue, topic string) error {
+	if err := checkNames(queue, topic); err != nil {
+		return err
+	}
+	err := t.control(ctx, func(ch *amqp.Channel) error { return ch.QueueUnbind(queue, topic, topic, nil) })
+	if errors.Is(err, transport.ErrNoRoute) {
+		return nil
+	}
+	return err
+}
+
 // Topology implements [transport.Planner].
 func (t *Transport) Topology(queue string, topics []string) ([]transport.Resource, error) {
 	if err := errors.Join(checkNames(queue), checkNames(topics...)); err != nil {
