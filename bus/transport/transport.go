@@ -59,6 +59,12 @@ type Caps struct {
 	// Lease is how long a delivery lasts from Receive or Extend. Zero means
 	// for as long as its receiver does.
 	Lease time.Duration
+	// Ordered says that a queue delivers its ready messages in the order in
+	// which they became ready. The janitor relies on it.
+	Ordered bool
+	// MaxRetention is the longest that the broker keeps a message, however it
+	// is set up. Zero means for ever. The janitor relies on it.
+	MaxRetention time.Duration
 }
 
 // Address names a queue or a topic.

@@ -1,0 +1,23 @@
+package transport
+
+import "context"
+
+// BrokerIdentifier is a [Transport] that can tell its broker from another.
+// Without it, two brokers that share a store release each other's blobs.
+type BrokerIdentifier interface {
+	// IdentifyBroker says which broker has a queue or topic. It needs no more
+	// permission than sending does: where it is denied, it returns a shorter ID.
+	// It creates nothing unless [MayDeclare].
+	IdentifyBroker(ctx context.Context, to Address) (Broker, error)
+}
+
+// Broker is the identity of a broker.
+type Broker struct {
+	// ID is parts joined by "/", from the general to the particular, such as
+	// "sqs/eu-west-1/111122223333". It is the same through every address of the
+	// broker, and after a restart or a failover. A process that may not read
+	// the later parts leaves them out, and an empty ID fits any broker.
+	ID string `json:"id,omitempty"`
+	// Name is for people. It may be an address, and holds no secret.
+	Name string `json:"name,omitempty"`
+}
