@@ -28,6 +28,7 @@ func (b *Bus) dispatch(ctx context.Context, m *Outgoing) (ticket *send.Ticket, e
 	}()
 	if stage := b.stageOf(ctx); stage != nil {
 		m.stage = stage
+		m.Staged = true
 	}
 	route, fitted, release, err := b.fit(ctx, m)
 	defer release()

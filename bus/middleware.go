@@ -30,6 +30,9 @@ type Outgoing struct {
 	TTL     time.Duration
 	// Report says, once next has returned, what was compressed or moved.
 	Report databus.Report
+	// Staged says, once next has returned, that the send was to an outbox. It
+	// reaches the broker later, and only if its transaction commits.
+	Staged bool
 
 	batch      bool
 	group      string
