@@ -32,9 +32,15 @@ type dialect struct {
 	writable string // → whether the database takes writes
 	lease    string // queue, limit, milliseconds, floor → id, deliveries, frame, next floor
 	due      string // queue → milliseconds until the next message, or NULL if none comes before the next poll; no row without the queue
+	oldest   string // queue → the first visible_at of those never delivered, and the frames of the others
 	// These take an array of IDs and their delivery count.
 	ack             string // changes a row for each that matched
 	release, extend string // → the IDs that matched; extend also takes milliseconds
+}
+
+func oldestQuery(prefix, milliseconds string) string {
+	return named(prefix, `SELECT ms, NULL FROM (SELECT `+milliseconds+` AS ms FROM @messages WHERE queue = $1 AND deliveries = 0 ORDER BY visible_at LIMIT 1) AS head
+		UNION ALL SELECT NULL, frame FROM @messages WHERE queue = $1 AND deliveries > 0`)
 }
 
 var dialects = map[Dialect]func(prefix string) dialect{SQLite: sqliteDialect, Postgres: postgresDialect}

@@ -84,6 +84,7 @@ func postgresDialect(prefix string) dialect {
 		writable: "SELECT current_setting('transaction_read_only') = 'off'",
 		lease:    named(prefix, "SELECT id, deliveries, frame, "+nextFloor+" FROM @lease($1, $2, "+later+", "+floor+")"),
 		due:      named(prefix, "SELECT ceil(extract(epoch FROM @due($1, 'epoch', "+nextPoll+") - "+now+") * 1000)::bigint FROM @queues WHERE name = $1"),
+		oldest:   oldestQuery(prefix, "floor(extract(epoch FROM visible_at) * 1000)::bigint"),
 		ack:      named(prefix, "SELECT FROM @ack($1, $2)"),
 		release:  named(prefix, "SELECT id FROM @move($1, $2, 'epoch') AS id, pg_notify('"+channel+"', '')"),
 		extend:   named(prefix, "SELECT id FROM @move($1, $2, "+later+") AS id"),

@@ -51,6 +51,7 @@ func sqliteDialect(prefix string) dialect {
 			WHERE id IN (SELECT id FROM @messages WHERE queue = ?1 AND visible_at BETWEEN ?4 AND `+now+` ORDER BY visible_at, id LIMIT ?2)
 			RETURNING id, deliveries, frame, 0`),
 		due:     named(prefix, "SELECT (SELECT min(visible_at) FROM @messages WHERE queue = ?1) - "+now+" FROM @queues WHERE name = ?1"),
+		oldest:  oldestQuery(prefix, "visible_at"),
 		ack:     named(prefix, "DELETE FROM @messages"+matched),
 		release: named(prefix, "UPDATE @messages SET visible_at = 0"+matched+" RETURNING id"),
 		extend:  named(prefix, "UPDATE @messages SET visible_at = "+now+" + ?3"+matched+" RETURNING id"),

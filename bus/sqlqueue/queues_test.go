@@ -125,7 +125,9 @@ func testNewerSchema(d *database) {
 
 func testNoTables(d *database) {
 	tr := d.transport(sqlqueue.Config{})
-	d.must(tr.Ping(d.ctx), tr.Remove(d.ctx, jobs.Name), d.send(tr, transport.Address{Name: "news", Topic: true}, "a"))
+	d.must(tr.Ping(d.ctx), tr.Remove(d.ctx, jobs.Name), tr.Unsubscribe(d.ctx, jobs.Name, news.Name))
+	d.expectError(d.send(tr, news, "a"), transport.ErrNoSubscriber)
+	d.expectSubscribers(tr)
 	d.expectError(d.send(tr, jobs, "a"), transport.ErrNoRoute)
 	d.expectError(tr.Declare(transport.WithoutDeclaring(d.ctx), jobs.Name, nil), transport.ErrNoRoute)
 	if _, err := d.db.ExecContext(d.ctx, "SELECT * FROM claimbus_schema"); err == nil {

@@ -32,7 +32,7 @@ func (t *Transport) Send(ctx context.Context, to transport.Address, msgs []trans
 
 func (t *Transport) send(ctx context.Context, to transport.Address, rows *batch) error {
 	if proceed, err := t.mayInsert(ctx, t.db, to); !proceed {
-		return err
+		return cmp.Or(err, transport.ErrNoSubscriber)
 	}
 	err := t.write(ctx, func(conn *sql.Conn) (err error) {
 		committing := !t.dialect.insertNeedsTx
@@ -45,7 +45,7 @@ func (t *Transport) send(ctx context.Context, to transport.Address, rows *batch)
 				return err
 			})
 		}
-		if err != nil && committing && !errors.Is(err, transport.ErrNoRoute) && !sqldb.Refused(err) {
+		if err != nil && committing && !errors.Is(err, transport.ErrNoRoute) && !errors.Is(err, transport.ErrNoSubscriber) && !sqldb.Refused(err) {
 			return fmt.Errorf("%w: %w", transport.ErrOutcomeUnknown, err)
 		}
 		return err
@@ -68,7 +68,7 @@ func (t *Transport) Enqueue(ctx context.Context, tx *sql.Tx, to transport.Addres
 		return explain(ctx, to, err)
 	}
 	for part := range slices.Chunk(msgs, t.Caps().MaxBatch) {
-		if err := t.enqueue(ctx, tx, to, part); err != nil {
+		if err := t.enqueue(ctx, tx, to, part); err != nil && !errors.Is(err, transport.ErrNoSubscriber) {
 			return explain(ctx, to, err)
 		}
 	}
@@ -105,8 +105,11 @@ func (t *Transport) insert(ctx context.Context, db sqldb.Querier, to transport.A
 		targets = "SELECT queue FROM @subscriptions WHERE topic = $1"
 	}
 	routed, err := sqldb.Changed(t.dialect.insert(ctx, db, targets, to.Name, rows))
-	if err == nil && routed == 0 && !to.Topic {
-		return transport.ErrNoRoute
+	switch {
+	case err != nil || routed > 0:
+		return err
+	case to.Topic:
+		return transport.ErrNoSubscriber
 	}
-	return err
+	return transport.ErrNoRoute
 }

@@ -48,6 +48,8 @@ func runAll(t *testing.T, freshURL func(testing.TB) string) {
 	for name, test := range map[string]func(*database){
 		"Suite":              testSuite,
 		"Enqueue":            testEnqueue,
+		"Subscriptions":      testSubscriptions,
+		"Oldest":             testOldest,
 		"Fencing":            testFencing,
 		"OneLostAmongMany":   testOneLostAmongMany,
 		"Order":              testOrder,
