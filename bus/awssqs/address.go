@@ -19,6 +19,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
 	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/internal/awsconf"
 )
 
 var validName = regexp.MustCompile(`^[\w-]+(\.fifo)?$`)
@@ -52,15 +53,20 @@ func bareName(to transport.Address) (string, error) {
 
 var regionOfURL = regexp.MustCompile(`^https?://(?:[^/]*\.)?([a-z]{2}(?:-[a-z]+)+-\d+)\.(?:[^/]*\.)?(?:amazonaws\.com|api\.aws)\b`)
 
-// checkRegion refuses a queue's URL in another region. The SDK calls its own
-// region whatever the URL says, and may reach a queue of the same name there.
-func (t *Transport) checkRegion(queue string) error {
-	match := regionOfURL.FindStringSubmatch(queue)
-	if match == nil {
-		return nil
+// onAWS tells the service's own queues from an emulator's, whose changes apply at once.
+func onAWS(queueURL string) bool { return regionOfURL.MatchString(queueURL) }
+
+// checkRegion refuses a URL or an ARN in another region. The SDK calls its own
+// region whatever the address says, and may reach a queue of the same name there.
+func (t *Transport) checkRegion(to transport.Address) error {
+	var region, own string
+	if topic, err := arn.Parse(to.Name); err == nil && to.Topic {
+		region, own = topic.Region, t.clients.SNS.Options().Region
+	} else if match := regionOfURL.FindStringSubmatch(to.Name); match != nil {
+		region, own = match[1], t.clients.SQS.Options().Region
 	}
-	if own := t.clients.SQS.Options().Region; match[1] != own {
-		return fmt.Errorf("sqs: the queue is in region %s, and the transport in %s: open a bus for each region", match[1], own)
+	if region != own {
+		return fmt.Errorf("sqs: %v is in region %s, and the transport in %s: open a bus for each region", to, region, own)
 	}
 	return nil
 }
@@ -72,7 +78,7 @@ func (t *Transport) Route(to transport.Address) (transport.Route, error) {
 		return transport.Route{}, fmt.Errorf("sqs: topics need Clients.SNS: %w", errors.ErrUnsupported)
 	}
 	name, err := bareName(to)
-	if err = cmp.Or(err, t.checkRegion(to.Name)); err != nil {
+	if err = cmp.Or(err, t.checkRegion(to)); err != nil {
 		return transport.Route{}, err
 	}
 	route := transport.Route{Name: name, Limit: queueLimit, Foreign: t.foreign[transport.Address{Name: name, Topic: to.Topic}]}
@@ -85,7 +91,8 @@ func (t *Transport) Route(to transport.Address) (transport.Route, error) {
 // destination is what the service has said of an address. It does not change.
 type destination struct {
 	transport.Route
-	location string // a queue's URL, or a topic's ARN
+	location   string // a queue's URL, or a topic's ARN
+	batchLimit int    // of the messages in one call
 }
 
 // destination looks an address up, once.
@@ -114,6 +121,10 @@ func (t *Transport) destination(ctx context.Context, to transport.Address) (*des
 	if limit, err := strconv.Atoi(attributes["MaximumMessageSize"]); err == nil {
 		d.Limit = min(d.Limit, limit)
 	}
+	d.batchLimit = queueLimit
+	if to.Topic {
+		d.batchLimit = d.Limit
+	}
 	t.destinations.Store(to, d)
 	return d, nil
 }
@@ -126,7 +137,10 @@ func (t *Transport) queueURL(ctx context.Context, queue string) (string, error) 
 	if err != nil {
 		return "", classify(err)
 	}
-	return aws.ToString(out.QueueUrl), nil
+	if aws.ToString(out.QueueUrl) == "" {
+		return "", fmt.Errorf("%w: the answer of SQS holds no URL for the queue", transport.ErrUnavailable)
+	}
+	return *out.QueueUrl, nil
 }
 
 func (t *Transport) queueAttributes(ctx context.Context, queueURL string) (map[string]string, error) {
@@ -147,27 +161,36 @@ func (t *Transport) describe(ctx context.Context, queue string) (queueURL string
 	return queueURL, attributes, err
 }
 
-// topicARN places a named topic in the caller's account, which STS tells to
-// anyone. SNS can find a topic only by creating it or by listing them all.
+// topicARN places a named topic in the caller's account. SNS can find a topic
+// only by creating it or by listing them all.
 func (t *Transport) topicARN(ctx context.Context, topic string) (string, error) {
-	if arn.IsARN(topic) {
-		return topic, nil
+	if _, err := t.Route(transport.Address{Name: topic, Topic: true}); err != nil || arn.IsARN(topic) {
+		return topic, err
 	}
 	if t.clients.STS == nil {
 		return "", errors.New("sqs: name the topic by its ARN, or set Clients.STS")
 	}
-	out, err := t.clients.STS.GetCallerIdentity(ctx, &sts.GetCallerIdentityInput{})
-	if err != nil {
-		return "", classify(err)
+	topicARN, err := t.ownARN(ctx, "sns", t.clients.SNS.Options().Region, topic)
+	return topicARN.String(), err
+}
+
+// ownARN is the ARN of a name in the caller's account, which STS tells to anyone.
+func (t *Transport) ownARN(ctx context.Context, service, region, name string) (arn.ARN, error) {
+	if t.caller.Load() == nil {
+		out, err := t.clients.STS.GetCallerIdentity(ctx, &sts.GetCallerIdentityInput{})
+		if err != nil {
+			return arn.ARN{}, awsconf.Classify(err)
+		}
+		caller, err := arn.Parse(aws.ToString(out.Arn))
+		if err != nil {
+			return arn.ARN{}, fmt.Errorf("%w: read the caller's identity: %w", transport.ErrUnavailable, err)
+		}
+		caller.AccountID = aws.ToString(out.Account)
+		t.caller.Store(&caller)
 	}
-	caller, err := arn.Parse(aws.ToString(out.Arn))
-	if err != nil {
-		return "", fmt.Errorf("sqs: read the caller's identity: %w", err)
-	}
-	return arn.ARN{
-		Partition: caller.Partition, Service: "sns", Region: t.clients.SNS.Options().Region,
-		AccountID: aws.ToString(out.Account), Resource: topic,
-	}.String(), nil
+	own := *t.caller.Load()
+	own.Service, own.Region, own.Resource = service, region, name
+	return own, nil
 }
 
 func (t *Transport) topicAttributes(ctx context.Context, topicARN string) (map[string]string, error) {
@@ -179,17 +202,4 @@ func (t *Transport) topicAttributes(ctx context.Context, topicARN string) (map[s
 		return nil, err
 	}
 	return out.Attributes, nil
-}
-
-// Ready implements [transport.Transport].
-func (t *Transport) Ready(ctx context.Context, queue string) (int, error) {
-	_, attributes, err := t.describe(ctx, queue)
-	if err != nil {
-		return 0, err
-	}
-	n, err := strconv.Atoi(attributes["ApproximateNumberOfMessages"])
-	if err != nil {
-		return 0, fmt.Errorf("sqs: read the queue's length: %w", err)
-	}
-	return n, nil
 }

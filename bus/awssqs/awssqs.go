@@ -12,9 +12,11 @@ import (
 	"fmt"
 	"net/url"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/sns"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
@@ -39,6 +41,9 @@ const (
 
 const (
 	defaultLease = 30 * time.Second
+	// longestLease is well under the time between two probes of a queue, which
+	// cannot see a message that is leased to a dead consumer.
+	longestLease = 15 * time.Minute
 	// Calls are billed, so few run at once and senders share them.
 	defaultConcurrency = 4
 )
@@ -47,13 +52,14 @@ const (
 type Clients struct {
 	SQS *sqs.Client
 	SNS *sns.Client // for topics
-	STS *sts.Client // for publishing to a topic by its name, not its ARN
+	STS *sts.Client // for using a topic by its name, not its ARN
 	S3  *s3.Client  // for Options.ExtendedBucket
 }
 
 // Options are a transport's settings. The zero value is ready to use.
 type Options struct {
 	// Lease is the visibility timeout, from 1 s to 12 h. The default is 30 s.
+	// The bus renews it, and takes a longer one 15 minutes at a time.
 	Lease time.Duration
 	// Concurrency is how many batches may be on their way to one destination.
 	// The default is 4. More raises throughput, and the calls for each message.
@@ -75,14 +81,21 @@ type Transport struct {
 	foreign     map[transport.Address]bool // by bare name
 	closeIdle   func()
 
+	// What the services have told.
+	caller       atomic.Pointer[arn.ARN]
+	bucketRegion atomic.Pointer[string]
 	destinations sync.Map // transport.Address to *destination
+	audiences    sync.Map // a topic's ARN to its audience
+	unfinished   sync.Map // a queue to the *progress of its Declare
 }
 
 var (
-	_ transport.Planner   = (*Transport)(nil)
-	_ transport.Remover   = (*Transport)(nil)
-	_ transport.Inspector = (*Transport)(nil)
-	_ transport.Resolver  = (*Transport)(nil)
+	_ transport.Planner          = (*Transport)(nil)
+	_ transport.Remover          = (*Transport)(nil)
+	_ transport.Inspector        = (*Transport)(nil)
+	_ transport.Unsubscriber     = (*Transport)(nil)
+	_ transport.SubscriberLister = (*Transport)(nil)
+	_ transport.Resolver         = (*Transport)(nil)
 )
 
 func init() { transport.Register("sqs", open) }
@@ -157,6 +170,7 @@ func New(clients Clients, options Options) (*Transport, error) {
 	case t.bucket != "" && clients.S3 == nil:
 		return nil, errors.New("sqs: ExtendedBucket needs Clients.S3")
 	}
+	t.lease = min(t.lease, longestLease)
 	return t, nil
 }
 

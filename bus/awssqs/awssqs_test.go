@@ -87,6 +87,7 @@ func TestFauxqs(t *testing.T) {
 	}
 	testEmulator(t, testsvc.Fauxqs(t), cannot, map[string]func(*fixture){
 		"Edge": testEdge, "CallsPerMessage": testCallsPerMessage, "Refit": testRefit, "FIFORetry": testFIFORetry,
+		"BarePointer": testBarePointer, "CopiedHeaders": testCopiedHeaders, "ForeignOptions": testForeignOptions,
 		"PointerRetry": testPointerRetry, "SharedQueue": testSharedQueue,
 		"Errors": testErrors, "EntriesFailSingly": testEntriesFailSingly, "SendOnlyRole": testSendOnlyRole, "OwnClient": testOwnClient,
 	})
@@ -97,6 +98,7 @@ func testEmulator(t *testing.T, server testsvc.SQS, cannot map[string]string, te
 	maps.Copy(tests, map[string]func(*fixture){
 		"Readable": testReadable, "QueueLimit": testQueueLimit, "ByURL": testByURL, "Declare": testDeclare,
 		"WrappedBySNS": testWrappedBySNS, "FIFO": testFIFO, "FIFODelay": testFIFODelay, "FIFOTopic": testFIFOTopic,
+		"Unsubscribe": testUnsubscribe, "Unheard": testUnheard, "ForeignGroup": testForeignGroup,
 		"Pointers": testPointers, "WritesPointers": testWritesPointers,
 	})
 	all := map[string]func(*testing.T){"Suite": func(t *testing.T) {
@@ -281,6 +283,19 @@ func testFIFO(f *fixture) {
 	}
 }
 
+func testForeignGroup(f *fixture) {
+	q := f.Queue(Name() + ".fifo")
+	found, err := f.sqs.GetQueueUrl(f.Ctx, &sqs.GetQueueUrlInput{QueueName: &q.Name})
+	Must(f.T, err)
+	_, err = f.sqs.SendMessage(f.Ctx, &sqs.SendMessageInput{
+		QueueUrl: found.QueueUrl, MessageBody: new("theirs"), MessageGroupId: new("order-7"), MessageDeduplicationId: new("1"),
+	})
+	Must(f.T, err)
+	if d := f.From(q).Take(); d.Headers[transport.GroupHeader] != "order-7" {
+		f.T.Errorf("the headers are %v", d.Headers)
+	}
+}
+
 func testFIFODelay(f *fixture) {
 	q, start := f.Queue(Name()+".fifo"), time.Now()
 	late, soon := Message("late"), Message("soon")
@@ -326,6 +341,12 @@ func testErrors(f *fixture) {
 		{refuse(400, "KmsAccessDenied"), "KmsAccessDenied", []error{transport.ErrDenied}},
 		{refuse(400, "QueueDoesNotExist"), "no such queue", []error{transport.ErrNoRoute}},
 		{refuse(403, "RequestThrottled"), "RequestThrottled", []error{transport.ErrUnavailable}},
+		{refuse(400, "KmsDisabled"), "KmsDisabled", []error{transport.ErrUnavailable}},
+		{refuse(400, "KmsInvalidState"), "KmsInvalidState", []error{transport.ErrUnavailable}},
+		{refuse(400, "KmsNotFound"), "KmsNotFound", []error{transport.ErrUnavailable}},
+		{refuse(400, "NotInventedYet"), "NotInventedYet: played", []error{transport.ErrUnavailable}},
+		{answer(404, "<h1>Not Found</h1>"), "404", []error{transport.ErrUnavailable}},
+		{refuse(400, "InvalidMessageContents"), "InvalidMessageContents", nil},
 		{refuse(500, "InternalError"), "InternalError", []error{transport.ErrUnavailable, transport.ErrOutcomeUnknown}},
 		{cut, "SendMessageBatch", []error{transport.ErrUnavailable, transport.ErrOutcomeUnknown}},
 	} {
@@ -358,8 +379,10 @@ func testEntriesFailSingly(f *fixture) {
 	f.proxy.fail("SendMessageBatch", answer(200, `{"Successful":[{"Id":"1"}],"Failed":[
 		{"Id":"0","Code":"InternalError","SenderFault":false},
 		{"Id":"2","Code":"InvalidMessageContents","SenderFault":true},
-		{"Id":"3","Code":"RequestThrottled","SenderFault":true}]}`))
-	errs := f.Try(q, Message("0"), Message("1"), Message("2"), Message("3"), Message("4"))
+		{"Id":"3","Code":"RequestThrottled","SenderFault":true},
+		{"Id":"5","Code":"NotInventedYet","SenderFault":true}]}`))
+	errs := f.Try(q, Message("0"), Message("1"), Message("2"), Message("3"), Message("4"), Message("5"))
+	WantError(f.T, errs[5], "NotInventedYet", transport.ErrUnavailable)
 	WantError(f.T, errs[0], "InternalError", transport.ErrUnavailable, transport.ErrOutcomeUnknown)
 	Must(f.T, errs[1])
 	WantError(f.T, errs[2], "InvalidMessageContents")
@@ -368,9 +391,13 @@ func testEntriesFailSingly(f *fixture) {
 
 	r, errs := f.From(q), make([]error, 2)
 	f.proxy.fail("DeleteMessageBatch", answer(200, `{"Successful":[{"Id":"0"}],"Failed":[{"Id":"1","Code":"ReceiptHandleIsInvalid","SenderFault":true}]}`))
-	r.Settle(f.Ctx, transport.Ack, []*transport.Delivery{r.Next(), r.Next()}, errs)
+	first := r.Next()
+	r.Settle(f.Ctx, transport.Ack, []*transport.Delivery{first, r.Next()}, errs)
 	Must(f.T, errs[0])
 	WantError(f.T, errs[1], "ReceiptHandleIsInvalid", transport.ErrLeaseLost)
+
+	f.proxy.fail("ChangeMessageVisibilityBatch", answer(200, `{}`))
+	WantError(f.T, r.Try(transport.Extend, first), "left the message out", transport.ErrUnavailable)
 }
 
 func testOwnClient(f *fixture) {
@@ -426,6 +453,11 @@ func TestQueueInAnotherRegion(t *testing.T) {
 		WantError(t, err, "region eu-west-1")
 		WantError(t, tr.Try(in("eu-west-1"), Message("a"))[0], "region eu-west-1")
 	}
+}
+
+func TestTopicInAnotherRegion(t *testing.T) {
+	_, err := standIn(t, http.NotFound).Route(transport.Address{Name: "arn:aws:sns:eu-west-1:111111111111:orders", Topic: true})
+	WantError(t, err, "region eu-west-1")
 }
 
 func TestRefusedSignatureKeepsTheTokenSecret(t *testing.T) {

@@ -49,6 +49,9 @@ func (t *Transport) Topology(queue string, topics []string) ([]transport.Resourc
 		if _, err := t.Route(transport.Address{Name: topic, Topic: true}); err != nil {
 			return nil, err
 		}
+		if isFIFO(q.Name) && !isFIFO(topic) {
+			return nil, fmt.Errorf(`sqs: the FIFO queue %s cannot subscribe to the standard topic %s; use a topic whose name ends in ".fifo", or a standard queue`, q.Name, topic)
+		}
 		if !arn.IsARN(topic) {
 			plan = append(plan, transport.Resource{Kind: "topic", Name: topic, Settings: topicSettings(topic)})
 		}
@@ -62,111 +65,142 @@ func (t *Transport) Topology(queue string, topics []string) ([]transport.Resourc
 	return plan, nil
 }
 
+// progress is what a Declare has done. After a passing failure the next one
+// goes on from there: under throttling, starting again might never reach the end.
+type progress struct {
+	topicARNs  map[string]string // by name
+	subscribed map[string]bool   // by the topic's ARN
+	stopped    time.Time
+}
+
+// progressLasts is far longer than the pause between two tries.
+const progressLasts = 5 * time.Minute
+
 // Declare implements [transport.Transport]. A queue given by its URL, or a topic
-// by its ARN, must exist.
+// by its ARN, must exist. It takes a minute if it adds a topic to a queue that
+// exists, because AWS may take that long to let the topic in.
 func (t *Transport) Declare(ctx context.Context, queue string, topics []string) error {
 	if _, err := t.Topology(queue, topics); err != nil {
 		return err
 	}
-	queueURL, err := t.queueURL(ctx, queue)
-	if errors.Is(err, transport.ErrNoRoute) {
-		queueURL, err = t.createQueue(ctx, queue)
-	}
-	if err != nil || len(topics) == 0 {
+	if len(topics) == 0 {
+		_, err := t.ensureQueue(ctx, queue, nil)
 		return err
 	}
-	topicARNs := slices.Clone(topics)
-	for i, topic := range topics {
-		if arn.IsARN(topic) {
-			continue
-		}
-		out, err := t.clients.SNS.CreateTopic(ctx, &sns.CreateTopicInput{Name: &topic, Attributes: topicSettings(topic)})
-		if err != nil {
-			return classify(err)
-		}
-		topicARNs[i] = aws.ToString(out.TopicArn)
+	done := &progress{topicARNs: map[string]string{}, subscribed: map[string]bool{}}
+	if earlier, ok := t.unfinished.LoadAndDelete(queue); ok && time.Since(earlier.(*progress).stopped) < progressLasts {
+		done = earlier.(*progress)
 	}
-	// The permission comes first: without it, SNS drops messages in silence.
-	queueARN, err := t.allowTopics(ctx, queueURL, topicARNs)
+	err := t.declareWithTopics(ctx, queue, topics, done)
+	if errors.Is(err, transport.ErrUnavailable) || errors.Is(err, context.DeadlineExceeded) {
+		done.stopped = time.Now()
+		t.unfinished.Store(queue, done)
+	}
+	return err
+}
+
+func (t *Transport) declareWithTopics(ctx context.Context, queue string, topics []string, done *progress) error {
+	topicARNs, err := t.ensureTopics(ctx, topics, done)
 	if err != nil {
 		return err
 	}
+	queueURL, err := t.ensureQueue(ctx, queue, topicARNs)
+	if err != nil {
+		return err
+	}
+	attributes, err := t.queueAttributes(ctx, queueURL)
+	if err != nil {
+		return err
+	}
+	if shutsOutSNS(attributes) {
+		return fmt.Errorf("sqs: %s: %s", managedKeyProblem, managedKeyFix)
+	}
+	// The permission comes first: without it, SNS drops messages in silence.
+	if err := t.admit(ctx, queueURL, attributes, topicARNs); err != nil {
+		return err
+	}
 	for _, topicARN := range topicARNs {
-		if err := t.subscribe(ctx, topicARN, queueARN); err != nil {
+		if done.subscribed[topicARN] {
+			continue
+		}
+		if err := t.subscribe(ctx, topicARN, attributes["QueueArn"]); err != nil {
 			return err
 		}
+		done.subscribed[topicARN] = true
 	}
-	return nil
+	// Another process's edit of the policy may have undone ours meanwhile.
+	if err := t.editPolicy(ctx, queueURL, topicARNs, nil); err != nil || !onAWS(queueURL) {
+		return err
+	}
+	return t.awaitPolicy(ctx, queueURL)
 }
 
-func (t *Transport) createQueue(ctx context.Context, name string) (string, error) {
-	out, err := t.clients.SQS.CreateQueue(ctx, &sqs.CreateQueueInput{QueueName: &name, Attributes: t.queueSettings(name)})
-	if errors.As(err, new(*types.QueueNameExists)) {
-		return t.queueURL(ctx, name) // another process was quicker, with other settings
+func (t *Transport) ensureTopics(ctx context.Context, topics []string, done *progress) (topicARNs []string, err error) {
+	for _, topic := range topics {
+		if arn.IsARN(topic) {
+			done.topicARNs[topic] = topic
+		}
+		if done.topicARNs[topic] == "" {
+			out, err := t.clients.SNS.CreateTopic(ctx, &sns.CreateTopicInput{Name: &topic, Attributes: topicSettings(topic)}, whenThrottled)
+			if err != nil {
+				return nil, classify(err)
+			}
+			done.topicARNs[topic] = aws.ToString(out.TopicArn)
+		}
+		topicARNs = append(topicARNs, done.topicARNs[topic])
+	}
+	return topicARNs, nil
+}
+
+// newQueueDelay is how long a new queue may seem not to exist.
+const newQueueDelay = time.Second
+
+// ensureQueue returns the URL of a queue that is ready for use.
+func (t *Transport) ensureQueue(ctx context.Context, queue string, topicARNs []string) (string, error) {
+	queueURL, err := t.queueURL(ctx, queue)
+	if !errors.Is(err, transport.ErrNoRoute) {
+		return queueURL, err
+	}
+	settings := t.queueSettings(queue)
+	if len(topicARNs) > 0 { // a policy that the queue is born with needs no waiting for
+		settings["Policy"], err = firstPolicy(queue, topicARNs)
+		if err != nil {
+			return "", err
+		}
+	}
+	out, err := t.clients.SQS.CreateQueue(ctx, &sqs.CreateQueueInput{QueueName: &queue, Attributes: settings})
+	if errors.As(err, new(*types.QueueNameExists)) { // another process was quicker, with other settings
+		if err := pause.For(ctx, newQueueDelay); err != nil {
+			return "", err
+		}
+		return t.queueURL(ctx, queue)
+	} else if codeOf(err) == "OverLimit" {
+		return "", fmt.Errorf("%w: %w", errPolicyFull, err)
 	} else if err != nil {
 		return "", classify(err)
 	}
-	return aws.ToString(out.QueueUrl), nil
+	queueURL = aws.ToString(out.QueueUrl)
+	if onAWS(queueURL) {
+		err = pause.For(ctx, newQueueDelay)
+	}
+	return queueURL, err
 }
 
-// allowTopics adds topics to the queue's policy. SQS has no conditional write,
-// so it reads the policy back until no other writer has undone the change.
-func (t *Transport) allowTopics(ctx context.Context, queueURL string, topicARNs []string) (queueARN string, err error) {
-	pauses := pause.Backoff(100*time.Millisecond, 5*time.Second)
-	for {
-		attributes, err := t.queueAttributes(ctx, queueURL)
-		if err != nil {
-			return "", err
-		}
-		policy, err := parsePolicy(attributes["Policy"])
-		if err != nil || !policy.allow(topicARNs) {
-			return attributes["QueueArn"], err
-		}
-		text, err := policy.format(attributes["QueueArn"])
-		if err != nil {
-			return "", err
-		}
-		in := &sqs.SetQueueAttributesInput{QueueUrl: &queueURL, Attributes: map[string]string{"Policy": text}}
-		if _, err := t.clients.SQS.SetQueueAttributes(ctx, in); err != nil {
-			return "", classify(err)
-		}
-		if err := pause.For(ctx, pauses.NextBackOff()); err != nil {
-			return "", err
-		}
+// firstPolicy is for a queue that has no ARN yet. A queue's policy applies to
+// that queue alone, whatever its wildcards match.
+func firstPolicy(queue string, topicARNs []string) (string, error) {
+	topic, err := arn.Parse(topicARNs[0])
+	if err != nil {
+		return "", fmt.Errorf("%w: SNS gave a topic no ARN: %w", transport.ErrUnavailable, err)
 	}
-}
-
-// subscribe leaves an existing subscription, and its filter, as they are.
-func (t *Transport) subscribe(ctx context.Context, topicARN, queueARN string) error {
-	if existing, err := t.subscription(ctx, topicARN, queueARN); existing != "" || err != nil && !errors.Is(err, transport.ErrDenied) {
-		return err
-	}
-	_, err := t.clients.SNS.Subscribe(ctx, &sns.SubscribeInput{
-		TopicArn: &topicARN, Protocol: new("sqs"), Endpoint: &queueARN, Attributes: subscriptionSettings(),
-	})
-	return classify(err)
-}
-
-// subscription returns the ARN of a queue's subscription to a topic, or "".
-func (t *Transport) subscription(ctx context.Context, topicARN, queueARN string) (string, error) {
-	pages := sns.NewListSubscriptionsByTopicPaginator(t.clients.SNS, &sns.ListSubscriptionsByTopicInput{TopicArn: &topicARN})
-	for pages.HasMorePages() {
-		page, err := pages.NextPage(ctx)
-		if err != nil {
-			return "", classify(err)
-		}
-		for _, s := range page.Subscriptions {
-			// One that is pending or deleted has a word in place of its ARN.
-			if found := aws.ToString(s.SubscriptionArn); aws.ToString(s.Endpoint) == queueARN && arn.IsARN(found) {
-				return found, nil
-			}
-		}
-	}
-	return "", nil
+	policy := newPolicy()
+	policy.edit(topicARNs, nil)
+	return policy.format(arn.ARN{Partition: topic.Partition, Service: "sqs", Region: "*", AccountID: "*", Resource: queue}.String())
 }
 
 // Remove implements [transport.Remover]. Topics stay, since others share them.
 func (t *Transport) Remove(ctx context.Context, queue string) error {
+	t.unfinished.Delete(queue)
 	queueURL, attributes, err := t.describe(ctx, queue)
 	if err != nil {
 		return ignoreMissing(err)
@@ -179,23 +213,11 @@ func (t *Transport) Remove(ctx context.Context, queue string) error {
 		return errors.New("sqs: removing the queue's subscriptions needs Clients.SNS")
 	}
 	for _, topicARN := range policy.topics {
-		subscription, err := t.subscription(ctx, topicARN, attributes["QueueArn"])
-		if subscription != "" {
-			_, err = t.clients.SNS.Unsubscribe(ctx, &sns.UnsubscribeInput{SubscriptionArn: &subscription})
-			err = classify(err)
-		}
-		if ignoreMissing(err) != nil {
+		if err := t.unsubscribe(ctx, topicARN, attributes["QueueArn"]); err != nil {
 			return err
 		}
 	}
 	t.destinations.Delete(transport.Address{Name: queue})
 	_, err = t.clients.SQS.DeleteQueue(ctx, &sqs.DeleteQueueInput{QueueUrl: &queueURL})
 	return ignoreMissing(classify(err))
-}
-
-func ignoreMissing(err error) error {
-	if errors.Is(err, transport.ErrNoRoute) {
-		return nil
-	}
-	return err
 }

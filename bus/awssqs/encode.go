@@ -11,6 +11,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
 )
 
@@ -59,8 +60,9 @@ func headerSize(e *transport.Envelope) int {
 }
 
 // encode writes as much of e as it can in the service's own terms, and frames
-// the rest. due is zero unless the receiver must hold the message back.
-func encode(e *transport.Envelope, due time.Time) wireMessage {
+// the rest. due is zero unless the receiver must hold the message back. foreign
+// says that the reader sees attributes only.
+func encode(e *transport.Envelope, due time.Time, foreign bool) wireMessage {
 	m := wireMessage{attributes: make(map[string]string, maxAttributes)}
 	layout := "v=" + strconv.Itoa(layoutVersion)
 	if isText(e.Body) {
@@ -73,26 +75,40 @@ func encode(e *transport.Envelope, due time.Time) wireMessage {
 		layout += fmt.Sprint(" due=", due.UnixMilli())
 	}
 
-	place := func(name, value string) (leftOver string) {
-		if !isAttributeValue(value) {
-			return value
+	place := func(name, value string) (placed bool) {
+		if len(m.attributes) == maxAttributes-1 || !isAttributeValue(value) { // the last is the layout's
+			return false
 		}
 		m.attributes[name] = value
-		return ""
+		return true
 	}
-	rest := transport.Envelope{
-		ID:          place(idAttribute, e.ID),
-		Type:        place(typeAttribute, e.Type),
-		ContentType: place(contentTypeAttribute, e.ContentType),
-		Headers:     map[string]string{},
-	}
-	for _, name := range slices.SortedFunc(maps.Keys(e.Headers), byNeedOfAttribute) {
-		if value := e.Headers[name]; len(m.attributes) < maxAttributes-1 && isAttributeName(name) && isAttributeValue(value) {
-			m.attributes[name] = value
-		} else {
-			rest.Headers[name] = value
+	rest := transport.Envelope{Headers: map[string]string{}}
+	_, isPointer := parsePointer(e)
+	placeHeaders := func(names []string) {
+		for _, name := range names {
+			// The Extended Client takes any message with its attribute for a pointer.
+			misleading := !isPointer && slices.Contains(sizeAttributes, name)
+			if misleading || !isAttributeName(name) || !place(name, e.Headers[name]) {
+				rest.Headers[name] = e.Headers[name]
+			}
 		}
 	}
+	names := slices.SortedFunc(maps.Keys(e.Headers), byNeedOfAttribute)
+	ahead := 0 // how many headers go before the ID
+	for foreign && ahead < len(names) && !wire.Reserved(names[ahead]) {
+		ahead++
+	}
+	if !place(typeAttribute, e.Type) {
+		rest.Type = e.Type
+	}
+	placeHeaders(names[:ahead])
+	if !place(idAttribute, e.ID) {
+		rest.ID = e.ID
+	}
+	if !place(contentTypeAttribute, e.ContentType) {
+		rest.ContentType = e.ContentType
+	}
+	placeHeaders(names[ahead:])
 	if rest.ID+rest.Type+rest.ContentType != "" || len(rest.Headers) > 0 {
 		layout += " rest=" + transport.FrameText(&rest)
 	}
@@ -107,8 +123,10 @@ func byNeedOfAttribute(a, b string) int {
 		switch {
 		case slices.Contains(sizeAttributes, name):
 			return 0
-		case strings.HasPrefix(name, "claimbus-"):
+		case name == transport.CorrelationHeader, name == transport.ReplyToHeader:
 			return 2
+		case wire.Reserved(name):
+			return 3
 		}
 		return 1
 	}

@@ -5,56 +5,58 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"regexp"
-	"strconv"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/smithy-go"
 
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/awsconf"
 )
 
-// classify gives the error of a whole call its kind.
+// codeOf is an error's code, without the prefix that SQS gives to some.
+func codeOf(err error) string {
+	return strings.TrimPrefix(awsconf.Code(err), "AWS.SimpleQueueService.")
+}
+
+// classify gives an error its kind. Only a request that the service calls
+// invalid gets none, which makes its error final.
 func classify(err error) error {
-	switch code := awsconf.Code(err); code {
-	case "QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue", "NotFound":
+	switch codeOf(err) {
+	case "QueueDoesNotExist", "NonExistentQueue", "NotFound":
 		return fmt.Errorf("%w: %w", transport.ErrNoRoute, err)
-	case "OverLimit", "QueueDeletedRecently", "AWS.SimpleQueueService.QueueDeletedRecently":
+	case "OverLimit": // too many messages in flight, under a 403
 		return fmt.Errorf("%w: %w", transport.ErrUnavailable, err)
+	case "BatchRequestTooLong", "InvalidAddress", "InvalidAttributeName", "InvalidAttributeValue", "InvalidMessageContents",
+		"InvalidParameter", "InvalidParameterValue", "MissingParameter", "ParameterValueInvalid":
+		return err
 	}
 	return awsconf.Classify(err)
 }
 
 // sendError is classify for a call that carried messages, and was made once.
 func sendError(err error) error {
-	status, err := awsconf.Status(err), classify(err)
-	dial, ok := errors.AsType[*net.OpError](err)
+	status := awsconf.Status(err)
 	refused := status >= http.StatusBadRequest && status < http.StatusInternalServerError && status != http.StatusRequestTimeout
-	if refused || ok && dial.Op == "dial" || errors.Is(err, transport.ErrDenied) {
+	network, ok := errors.AsType[*net.OpError](err)
+	unsent := awsconf.Unsigned(err) || ok && network.Op == "dial"
+	err = classify(err)
+	if refused || unsent || errors.Is(err, transport.ErrDenied) {
 		return err
 	}
 	return fmt.Errorf("%w: %w", transport.ErrOutcomeUnknown, err)
 }
 
-// entryError describes one failed entry of a batch.
-func entryError(code, message *string, senderFault bool) error {
-	err := fmt.Errorf("%s: %s", aws.ToString(code), aws.ToString(message))
-	kind := awsconf.KindOfCode(aws.ToString(code))
-	if kind == nil && !senderFault {
-		kind = transport.ErrUnavailable
-	}
-	if kind == nil {
-		return err
-	}
-	return fmt.Errorf("%w: %w", kind, err)
+// entryError is one failed entry of a batch, in the form of a whole call's error.
+func entryError(code, message *string) error {
+	return &smithy.GenericAPIError{Code: aws.ToString(code), Message: aws.ToString(message)}
 }
 
-// sendEntryError is entryError for a message. A failure inside the service,
-// other than throttling, may have come after the message was stored.
+// sendEntryError classifies a message that failed by itself. A failure inside
+// the service, other than throttling, may have come after it was stored.
 func sendEntryError(code, message *string, senderFault bool) error {
-	err := entryError(code, message, senderFault)
-	if senderFault || strings.Contains(aws.ToString(code), "Throttl") {
+	err := classify(entryError(code, message))
+	if senderFault || awsconf.Throttled(aws.ToString(code)) {
 		return err
 	}
 	return fmt.Errorf("%w: %w", transport.ErrOutcomeUnknown, err)
@@ -62,14 +64,9 @@ func sendEntryError(code, message *string, senderFault bool) error {
 
 var errNoResult = fmt.Errorf("%w: the service's answer left the message out", transport.ErrUnavailable)
 
-var limitInRefusal = regexp.MustCompile(`must be shorter than (\d+) bytes`)
-
-// refusedLimit is the limit that SQS names when it refuses a message, or 0.
-func refusedLimit(err error) int {
-	match := limitInRefusal.FindStringSubmatch(err.Error())
-	if match == nil {
-		return 0
+func ignoreMissing(err error) error {
+	if errors.Is(err, transport.ErrNoRoute) {
+		return nil
 	}
-	limit, _ := strconv.Atoi(match[1])
-	return limit
+	return err
 }

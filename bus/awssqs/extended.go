@@ -2,26 +2,23 @@ package awssqs
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"math"
 	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/google/uuid"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/claimbus/claimbus/blobstore"
-	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/internal/awsconf"
 )
 
@@ -31,28 +28,33 @@ var (
 	sizeAttributes = []string{"ExtendedPayloadSize", "SQSLargePayloadSize"}
 )
 
-// maxPointerSize covers a pointer that offload writes, with its attributes.
-const maxPointerSize = 512
-
 type pointer struct {
 	Bucket string `json:"s3BucketName"`
 	Key    string `json:"s3Key"`
 }
 
-// parsePointer goes by the body alone, which a retry never changes.
-func parsePointer(body []byte) (p pointer, ok bool) {
+// parsePointer reads a pointer that names its class. The size attribute makes
+// one of any other class too, and of the bare object that early clients wrote.
+func parsePointer(e *transport.Envelope) (p pointer, ok bool) {
 	const longest = 16 << 10 // a key has 1,024 bytes at most, each escaped in 6
-	if len(body) > longest || !bytes.Contains(body, []byte("S3Pointer")) {
+	if len(e.Body) > longest || !bytes.Contains(e.Body, []byte("s3BucketName")) && !bytes.Contains(e.Body, []byte("S3Pointer")) {
 		return p, false
 	}
 	var class string
-	err := json.Unmarshal(body, &[2]any{&class, &p})
-	return p, err == nil && slices.Contains(pointerClasses, class)
+	err := json.Unmarshal(e.Body, &[2]any{&class, &p})
+	if err == nil && slices.Contains(pointerClasses, class) {
+		return p, true
+	}
+	if err != nil {
+		err = json.Unmarshal(e.Body, &p)
+	}
+	marked := slices.ContainsFunc(sizeAttributes, func(name string) bool { return e.Headers[name] != "" })
+	return p, err == nil && marked && p.Bucket != ""
 }
 
 // Resolve implements [transport.Resolver] for the Extended Client's pointers.
 func (t *Transport) Resolve(ctx context.Context, e *transport.Envelope, maxSize int64) ([]byte, error) {
-	p, ok := parsePointer(e.Body)
+	p, ok := parsePointer(e)
 	switch {
 	case !ok:
 		return e.Body, nil
@@ -82,9 +84,15 @@ func isPlainKey(key string) bool {
 }
 
 func (t *Transport) download(ctx context.Context, key string, maxSize int64) ([]byte, error) {
-	out, err := t.clients.S3.GetObject(ctx, &s3.GetObjectInput{Bucket: &t.bucket, Key: &key})
-	if err != nil {
-		return nil, bucketError(err)
+	var out *s3.GetObjectOutput
+	err := t.inBucket(func(inRegion func(*s3.Options)) (err error) {
+		out, err = t.clients.S3.GetObject(ctx, &s3.GetObjectInput{Bucket: &t.bucket, Key: &key}, inRegion)
+		return err
+	})
+	if awsconf.Code(err) == "NoSuchKey" {
+		return nil, fmt.Errorf("%w: %w", blobstore.ErrNotFound, err)
+	} else if err != nil {
+		return nil, awsconf.Classify(err)
 	}
 	defer out.Body.Close()
 	size := aws.ToInt64(out.ContentLength)
@@ -102,50 +110,21 @@ func (t *Transport) download(ctx context.Context, key string, maxSize int64) ([]
 	return body.Bytes(), nil
 }
 
-func bucketError(err error) error {
-	switch awsconf.Code(err) {
-	case "NoSuchKey":
-		return fmt.Errorf("%w: %w", blobstore.ErrNotFound, err)
-	case "NoSuchBucket":
-		return fmt.Errorf("%w: %w", transport.ErrUnavailable, err)
+// inBucket makes a request to the bucket. That may be in another region than the
+// queues, which S3 names when it refuses the first request.
+func (t *Transport) inBucket(request func(inRegion func(*s3.Options)) error) error {
+	region := cmp.Or(aws.ToString(t.bucketRegion.Load()), t.clients.S3.Options().Region)
+	inRegion := func(o *s3.Options) { o.Region = region }
+	err := request(inRegion)
+	refusal, ok := errors.AsType[*smithyhttp.ResponseError](err)
+	if !ok || refusal.Response == nil {
+		return err
 	}
-	return awsconf.Classify(err)
-}
-
-// onlyForClaimbus reports whether e is a retry or a replay, on a queue shared
-// with the Extended Client, of a message that this client's format cannot hold.
-func onlyForClaimbus(e *transport.Envelope) bool {
-	_, encoded := e.Headers[databus.FormatHeader]
-	state := wire.Read(e.Headers)
-	return encoded || state.Attempt+state.Generation > 0 && !utf8.Valid(e.Body)
-}
-
-// offload stores e's body as the Extended Client does, and returns the message
-// that points to it. Each send has its own object, because that client deletes
-// the object when it acknowledges.
-func (t *Transport) offload(ctx context.Context, e transport.Envelope) (_ transport.Envelope, key string, err error) {
-	if !utf8.Valid(e.Body) {
-		return e, "", errors.New("sqs: the Extended Client reads UTF-8 text only, and the body is not")
+	named := refusal.Response.Header.Get("X-Amz-Bucket-Region")
+	if named == "" || named == region {
+		return err
 	}
-	key = uuid.NewString()
-	if _, err := t.clients.S3.PutObject(ctx, &s3.PutObjectInput{Bucket: &t.bucket, Key: &key, Body: bytes.NewReader(e.Body)}); err != nil {
-		return e, "", fmt.Errorf("sqs: store the body in bucket %q: %w", t.bucket, bucketError(err))
-	}
-	headers := map[string]string{}
-	maps.Copy(headers, e.Headers)
-	// Some readers know only the current attribute, and some only the legacy one.
-	for _, name := range sizeAttributes {
-		headers[name] = strconv.Itoa(len(e.Body))
-	}
-	e.Headers = headers
-	e.Body, err = json.Marshal([2]any{pointerClasses[0], pointer{Bucket: t.bucket, Key: key}})
-	return e, key, err
-}
-
-// discardObject removes the body of a message that certainly was not accepted.
-// If that fails, the bucket's lifecycle rule is left to do it.
-func (t *Transport) discardObject(ctx context.Context, e *entry) {
-	if e.object != "" && !errors.Is(e.err, transport.ErrOutcomeUnknown) {
-		_, _ = t.clients.S3.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &t.bucket, Key: &e.object})
-	}
+	region = named
+	t.bucketRegion.Store(&named)
+	return request(inRegion)
 }

@@ -11,6 +11,17 @@ import (
 	"github.com/claimbus/claimbus/bus/internal/cloudqueue"
 )
 
+const (
+	managedKeyProblem = "the queue is encrypted with alias/aws/sqs, which SNS may not use, so every event to it is dropped"
+	managedKeyFix     = "use SqsManagedSseEnabled, or a KMS key of your own whose policy lets sns.amazonaws.com call kms:GenerateDataKey* and kms:Decrypt"
+)
+
+// shutsOutSNS reports whether a queue has the KMS key that AWS manages, whose
+// policy admits no other service and cannot be changed.
+func shutsOutSNS(attributes map[string]string) bool {
+	return strings.HasSuffix(attributes["KmsMasterKeyId"], "alias/aws/sqs")
+}
+
 // Inspect implements [transport.Inspector].
 func (t *Transport) Inspect(ctx context.Context, queue string) ([]blobstore.Finding, error) {
 	_, attributes, err := t.describe(ctx, queue)
@@ -32,8 +43,12 @@ func (t *Transport) Inspect(ctx context.Context, queue string) ([]blobstore.Find
 			DropsData: true,
 		})
 	}
+	subscriber := strings.Contains(attributes["Policy"], ":sns:") || strings.Contains(attributes["Policy"], "sns.amazonaws.com")
+	if subscriber && shutsOutSNS(attributes) {
+		findings = append(findings, blobstore.Finding{Problem: managedKeyProblem, Fix: managedKeyFix, DropsData: true})
+	}
 	limit, err := strconv.Atoi(attributes["MaximumMessageSize"])
-	if err == nil && limit < topicLimit && strings.Contains(attributes["Policy"], ":sns:") {
+	if err == nil && limit < topicLimit && subscriber {
 		findings = append(findings, blobstore.Finding{
 			Problem:   fmt.Sprintf("the queue takes %d bytes, so SNS cannot deliver its larger messages", limit),
 			Fix:       fmt.Sprintf("set MaximumMessageSize to %d", queueLimit),

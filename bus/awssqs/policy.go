@@ -9,6 +9,11 @@ import (
 // statementID names the one statement of a queue's policy that is ours.
 const statementID = "ClaimbusTopics"
 
+const maxPolicySize = 8192
+
+var errPolicyFull = fmt.Errorf("sqs: a queue's policy holds %d bytes, so spread the topics over several queues, "+
+	"or write a policy with a wildcard and set NoDeclare", maxPolicySize)
+
 // queuePolicy is a queue's access policy, with all but our statement kept as it
 // was written.
 type queuePolicy struct {
@@ -41,8 +46,12 @@ func (list *oneOrMany[T]) UnmarshalJSON(data []byte) error {
 	return json.Unmarshal(data, &(*list)[0])
 }
 
+func newPolicy() *queuePolicy {
+	return &queuePolicy{fields: map[string]json.RawMessage{"Version": json.RawMessage(`"2012-10-17"`)}}
+}
+
 func parsePolicy(text string) (*queuePolicy, error) {
-	p := &queuePolicy{fields: map[string]json.RawMessage{"Version": json.RawMessage(`"2012-10-17"`)}}
+	p := newPolicy()
 	if text == "" {
 		return p, nil
 	}
@@ -64,27 +73,42 @@ func parsePolicy(text string) (*queuePolicy, error) {
 	return p, nil
 }
 
-// allow lets topics send to the queue, and reports whether any is new.
-func (p *queuePolicy) allow(topicARNs []string) (changed bool) {
-	for _, topic := range topicARNs {
+// edit changes which topics may send to the queue.
+func (p *queuePolicy) edit(add, remove []string) {
+	p.topics = slices.DeleteFunc(p.topics, func(topic string) bool { return slices.Contains(remove, topic) })
+	for _, topic := range add {
 		if !slices.Contains(p.topics, topic) {
-			p.topics, changed = append(p.topics, topic), true
+			p.topics = append(p.topics, topic)
 		}
 	}
-	return changed
 }
 
+// format returns "", which removes a policy, if no statement is left.
 func (p *queuePolicy) format(queueARN string) (string, error) {
-	s := statement{Sid: statementID, Effect: "Allow", Action: "sqs:SendMessage", Resource: queueARN}
-	s.Principal.Service = "sns.amazonaws.com"
-	s.Condition.ArnEquals.SourceArn = p.topics
-	ours, err := json.Marshal(s)
+	var statements []any
+	for _, other := range p.others {
+		statements = append(statements, other)
+	}
+	if len(p.topics) > 0 {
+		ours := statement{Sid: statementID, Effect: "Allow", Action: "sqs:SendMessage", Resource: queueARN}
+		ours.Principal.Service = "sns.amazonaws.com"
+		ours.Condition.ArnEquals.SourceArn = p.topics
+		statements = append(statements, ours)
+	}
+	if len(statements) == 0 {
+		return "", nil
+	}
+	document := map[string]any{}
+	for name, value := range p.fields {
+		document[name] = value
+	}
+	document["Statement"] = statements
+	text, err := json.Marshal(document)
 	if err != nil {
 		return "", err
 	}
-	if p.fields["Statement"], err = json.Marshal(append(slices.Clip(p.others), ours)); err != nil {
-		return "", err
+	if len(text) > maxPolicySize {
+		return "", fmt.Errorf("%w: %d topics need %d bytes", errPolicyFull, len(p.topics), len(text))
 	}
-	text, err := json.Marshal(p.fields)
-	return string(text), err
+	return string(text), nil
 }

@@ -97,6 +97,10 @@ func refuse(status int, code string) http.HandlerFunc {
 	return answer(status, fmt.Sprintf(`{"__type":"com.amazonaws.sqs#%s","message":"played"}`, code))
 }
 
+func refuseSNS(status int, code, message string) http.HandlerFunc {
+	return answer(status, fmt.Sprintf("<ErrorResponse><Error><Type>Sender</Type><Code>%s</Code><Message>%s</Message></Error></ErrorResponse>", code, message))
+}
+
 type sentAttribute struct{ DataType, StringValue string }
 
 type sentMessage struct {

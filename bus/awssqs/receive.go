@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -47,6 +46,7 @@ func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Deliver
 			MessageAttributeNames: []string{"All"},
 			MessageSystemAttributeNames: []types.MessageSystemAttributeName{
 				types.MessageSystemAttributeNameApproximateReceiveCount, types.MessageSystemAttributeNameApproximateFirstReceiveTimestamp,
+				types.MessageSystemAttributeNameMessageGroupId,
 			},
 		})
 		if err != nil {
@@ -76,6 +76,9 @@ func delivery(m types.Message) (d *transport.Delivery, due time.Time, early bool
 	}
 	d = &transport.Delivery{Receipt: m.ReceiptHandle}
 	d.Envelope, due, d.Malformed = decode(aws.ToString(m.MessageId), raw)
+	if _, ours := raw.attributes[layoutAttribute]; !ours {
+		addGroup(&d.Envelope, m.Attributes["MessageGroupId"])
+	}
 
 	receives, _ := strconv.Atoi(m.Attributes["ApproximateReceiveCount"])
 	first, err := strconv.ParseFloat(m.Attributes["ApproximateFirstReceiveTimestamp"], 64)
@@ -87,6 +90,13 @@ func delivery(m types.Message) (d *transport.Delivery, due time.Time, early bool
 	return d, due, early
 }
 
+// addGroup keeps another sender's group, for the handler and for retries.
+func addGroup(e *transport.Envelope, group string) {
+	if group != "" && e.Headers[transport.GroupHeader] == "" {
+		addAttributes(e, map[string]string{transport.GroupHeader: group})
+	}
+}
+
 // hide is how a FIFO queue delays one message.
 func (r *receiver) hide(ctx context.Context, d *transport.Delivery, wait time.Duration) error {
 	_, err := r.client.ChangeMessageVisibility(ctx, &sqs.ChangeMessageVisibilityInput{
@@ -96,36 +106,45 @@ func (r *receiver) hide(ctx context.Context, d *transport.Delivery, wait time.Du
 }
 
 func (r *receiver) Settle(ctx context.Context, op transport.Op, ds []*transport.Delivery, errs []error) {
-	var failed []types.BatchResultErrorEntry
+	var results map[string]error
 	var err error
 	switch op {
 	case transport.Ack:
-		failed, err = r.delete(ctx, ds)
+		results, err = r.delete(ctx, ds)
 	case transport.Release:
-		failed, err = r.changeVisibility(ctx, ds, 0)
+		results, err = r.changeVisibility(ctx, ds, 0)
 	case transport.Extend:
-		failed, err = r.changeVisibility(ctx, ds, r.lease)
+		results, err = r.changeVisibility(ctx, ds, r.lease)
 	}
 	if err != nil {
 		transport.FailAll(errs, classify(err))
+		return
 	}
+	for i := range ds {
+		result, answered := results[*entryID(i)]
+		if !answered {
+			result = errNoResult
+		}
+		errs[i] = result
+	}
+}
+
+// settleErrors maps the ID of each failed entry to its error.
+func settleErrors(failed []types.BatchResultErrorEntry) map[string]error {
+	results := map[string]error{}
 	for _, f := range failed {
-		if i, err := strconv.Atoi(aws.ToString(f.Id)); err == nil && i >= 0 && i < len(errs) {
-			errs[i] = settleError(f)
+		switch err := entryError(f.Code, f.Message); codeOf(err) {
+		// The last means that the receipt has expired, or the lease has run 12 hours.
+		case "ReceiptHandleIsInvalid", "MessageNotInflight", "InvalidParameterValue":
+			results[aws.ToString(f.Id)] = fmt.Errorf("%w: %w", transport.ErrLeaseLost, err)
+		default:
+			results[aws.ToString(f.Id)] = classify(err)
 		}
 	}
+	return results
 }
 
-func settleError(f types.BatchResultErrorEntry) error {
-	switch code := aws.ToString(f.Code); strings.TrimPrefix(code, "AWS.SimpleQueueService.") {
-	// The last means that the receipt has expired, or the lease has run 12 hours.
-	case "ReceiptHandleIsInvalid", "MessageNotInflight", "InvalidParameterValue":
-		return fmt.Errorf("%w: %s", transport.ErrLeaseLost, code)
-	}
-	return entryError(f.Code, f.Message, f.SenderFault)
-}
-
-func (r *receiver) delete(ctx context.Context, ds []*transport.Delivery) ([]types.BatchResultErrorEntry, error) {
+func (r *receiver) delete(ctx context.Context, ds []*transport.Delivery) (map[string]error, error) {
 	in := &sqs.DeleteMessageBatchInput{QueueUrl: &r.url}
 	for i, d := range ds {
 		in.Entries = append(in.Entries, types.DeleteMessageBatchRequestEntry{Id: entryID(i), ReceiptHandle: d.Receipt.(*string)})
@@ -134,10 +153,14 @@ func (r *receiver) delete(ctx context.Context, ds []*transport.Delivery) ([]type
 	if err != nil {
 		return nil, err
 	}
-	return out.Failed, nil
+	results := settleErrors(out.Failed)
+	for _, s := range out.Successful {
+		results[aws.ToString(s.Id)] = nil
+	}
+	return results, nil
 }
 
-func (r *receiver) changeVisibility(ctx context.Context, ds []*transport.Delivery, timeout time.Duration) ([]types.BatchResultErrorEntry, error) {
+func (r *receiver) changeVisibility(ctx context.Context, ds []*transport.Delivery, timeout time.Duration) (map[string]error, error) {
 	in := &sqs.ChangeMessageVisibilityBatchInput{QueueUrl: &r.url}
 	for i, d := range ds {
 		in.Entries = append(in.Entries, types.ChangeMessageVisibilityBatchRequestEntry{
@@ -148,7 +171,11 @@ func (r *receiver) changeVisibility(ctx context.Context, ds []*transport.Deliver
 	if err != nil {
 		return nil, err
 	}
-	return out.Failed, nil
+	results := settleErrors(out.Failed)
+	for _, s := range out.Successful {
+		results[aws.ToString(s.Id)] = nil
+	}
+	return results, nil
 }
 
 func (r *receiver) Close() error { return nil }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/aws/aws-sdk-go-v2/service/sns"
 	snstypes "github.com/aws/aws-sdk-go-v2/service/sns/types"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
@@ -40,47 +41,72 @@ func (t *Transport) Send(ctx context.Context, to transport.Address, msgs []trans
 		transport.FailAll(errs, err)
 		return
 	}
-	send, batchLimit := t.sendToQueue, queueLimit
-	if to.Topic {
-		send, batchLimit = t.publish, d.Limit
-	}
 	entries := make([]entry, len(msgs))
 	var batch []*entry
 	total := 0
 	for i := range msgs {
 		e := &entries[i]
-		if e.err = t.prepare(ctx, d, msgs[i], e); e.err != nil {
+		e.err = t.prepare(ctx, d, msgs[i], e)
+		if e.err != nil {
 			continue
 		}
-		if total += e.size; total > batchLimit {
-			send(ctx, d.location, batch)
-			batch, total = nil, e.size
+		if total+e.size > d.batchLimit {
+			t.sendBatch(ctx, to, d, batch)
+			batch, total = nil, 0
 		}
 		batch = append(batch, e)
+		total += e.size
 	}
 	if len(batch) > 0 {
-		send(ctx, d.location, batch)
+		t.sendBatch(ctx, to, d, batch)
 	}
 	for i := range entries {
-		if e := &entries[i]; e.err != nil {
-			t.discardObject(ctx, e)
-			errs[i] = t.learnFromFailure(to, d, e)
-		}
+		errs[i] = t.outcome(ctx, to, d, &entries[i])
 	}
+}
+
+func (t *Transport) sendBatch(ctx context.Context, to transport.Address, d *destination, batch []*entry) {
+	if to.Topic {
+		t.publish(ctx, d.location, batch)
+	} else {
+		t.sendToQueue(ctx, d.location, batch)
+	}
+	t.learnLimit(ctx, to, d, batch)
+}
+
+// outcome is what the sender of an entry is told.
+func (t *Transport) outcome(ctx context.Context, to transport.Address, d *destination, e *entry) error {
+	if e.err == nil {
+		if to.Topic && t.unheard(ctx, d.location) {
+			return transport.ErrNoSubscriber
+		}
+		return nil
+	}
+	t.discardObject(ctx, e)
+	switch {
+	case !errors.Is(e.err, transport.ErrNoRoute):
+		return e.err
+	case !to.Topic:
+		t.destinations.CompareAndDelete(to, d) // it may come back with other settings
+		return e.err
+	case arn.IsARN(to.Name):
+		return fmt.Errorf("sqs: the topic %s does not exist, and one that is named by its ARN is never created: %w", to.Name, e.err)
+	}
+	return transport.ErrNoSubscriber // its first subscriber creates it
 }
 
 func (t *Transport) prepare(ctx context.Context, d *destination, m transport.Outgoing, e *entry) error {
 	fifo := isFIFO(d.Name)
-	if e.foreign = d.Foreign && !onlyForClaimbus(&m.Envelope); e.foreign && fifo && m.Delay > 0 {
-		return fmt.Errorf("sqs: a FIFO queue cannot hold a message back from the Extended Client: %w", errors.ErrUnsupported)
-	}
-	if e.foreign && (!isText(m.Body) || inlineSize(&m.Envelope) > d.Limit) {
+	e.foreign = d.Foreign && !onlyForClaimbus(&m.Envelope)
+	if e.foreign {
 		var err error
-		if m.Envelope, e.object, err = t.offload(ctx, m.Envelope); err != nil {
+		m.Envelope, e.object, err = t.forExtendedClient(ctx, d, m)
+		if err != nil {
 			return err
 		}
 	}
-	if e.size = inlineSize(&m.Envelope); e.size > d.Limit {
+	e.size = inlineSize(&m.Envelope)
+	if e.size > d.Limit {
 		return &transport.TooLargeError{Limit: d.Limit}
 	}
 	var due time.Time
@@ -95,7 +121,7 @@ func (t *Transport) prepare(ctx context.Context, d *destination, m transport.Out
 	} else {
 		e.delay = cloudqueue.Seconds(m.Delay)
 	}
-	e.wireMessage = encode(&m.Envelope, due)
+	e.wireMessage = encode(&m.Envelope, due, e.foreign)
 	return nil
 }
 
@@ -105,26 +131,6 @@ func groupID(name string) string {
 		return cloudqueue.Digest(name)
 	}
 	return name
-}
-
-// learnFromFailure updates what is known of a destination that has changed
-// since it was looked up, and returns the entry's error.
-func (t *Transport) learnFromFailure(to transport.Address, d *destination, e *entry) error {
-	if errors.Is(e.err, transport.ErrTooLarge) || errors.Is(e.err, transport.ErrUnavailable) {
-		return e.err
-	}
-	limit := refusedLimit(e.err)
-	if limit == 0 || limit >= d.Limit {
-		t.destinations.CompareAndDelete(to, d)
-		return e.err
-	}
-	lowered := *d
-	lowered.Limit = limit
-	t.destinations.Store(to, &lowered)
-	if e.size <= limit || e.foreign { // a neighbour was the cause, or the next try offloads
-		return fmt.Errorf("%w: the queue's size limit is lower than was known: %w", transport.ErrUnavailable, e.err)
-	}
-	return &transport.TooLargeError{Limit: limit}
 }
 
 // The SDK does not send twice, whatever the caller's client is set to: only
@@ -171,10 +177,7 @@ func (t *Transport) publish(ctx context.Context, topicARN string, batch []*entry
 	}
 	out, err := t.clients.SNS.PublishBatch(ctx, in, func(o *sns.Options) { o.Retryer = aws.NopRetryer{} })
 	if err != nil {
-		// A topic that does not exist has no subscriber to miss the message.
-		if err = sendError(err); !errors.Is(err, transport.ErrNoRoute) {
-			failBatch(batch, err)
-		}
+		failBatch(batch, sendError(err))
 		return
 	}
 	results := map[string]error{}
@@ -197,9 +200,10 @@ func failBatch(batch []*entry, err error) {
 
 func finishBatch(batch []*entry, results map[string]error) {
 	for i, e := range batch {
-		var answered bool
-		if e.err, answered = results[*entryID(i)]; !answered {
-			e.err = fmt.Errorf("%w: %w", transport.ErrOutcomeUnknown, errNoResult)
+		err, answered := results[*entryID(i)]
+		if !answered {
+			err = fmt.Errorf("%w: %w", transport.ErrOutcomeUnknown, errNoResult)
 		}
+		e.err = err
 	}
 }

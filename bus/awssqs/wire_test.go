@@ -27,7 +27,7 @@ func TestLayout(t *testing.T) {
 			Headers: rapid.MapOfN(text, text, 0, 25).Draw(t, "headers"), Body: []byte(text.Draw(t, "body")),
 		}
 		due := time.UnixMilli(4_000_000_000_000)
-		m := encode(&e, due)
+		m := encode(&e, due, rapid.Bool().Draw(t, "foreign"))
 		used := len(m.body)
 		for name, value := range m.attributes {
 			used += len(name) + len(dataType(name, value)) + len(value)

@@ -5,35 +5,29 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
 	"slices"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/smithy-go"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/claimbus/claimbus/internal/fault"
 )
 
-// Codes that can arrive under a status which does not give their kind away.
-var (
-	deniedCodes = []string{
-		"AccessDenied", "AccessDeniedException", "AuthorizationError", "ExpiredToken", "ExpiredTokenException",
-		"InvalidAccessKeyId", "InvalidClientTokenId", "InvalidSecurity", "InvalidSignatureException", "InvalidToken",
-		"KMS.AccessDeniedException", "KMSAccessDenied", "KmsAccessDenied", "SignatureDoesNotMatch", "TokenRefreshRequired",
-		"UnrecognizedClientException",
-	}
-	transientCodes = []string{
-		"IncompleteBody", "InternalError", "InternalFailure", "KMS.ThrottlingException", "KMSThrottling", "KmsThrottled",
-		"OperationAborted", "RequestTimeout", "RequestTimeoutException", "ServiceUnavailable", "Throttled",
-	}
-)
+// deniedCodes can arrive under a status that does not give their kind away.
+var deniedCodes = []string{
+	"AccessDenied", "AccessDeniedException", "AuthorizationError", "ExpiredToken", "ExpiredTokenException",
+	"InvalidAccessKeyId", "InvalidClientTokenId", "InvalidSecurity", "InvalidSignatureException", "InvalidToken",
+	"KMS.AccessDeniedException", "KMSAccessDenied", "KmsAccessDenied", "SignatureDoesNotMatch", "TokenRefreshRequired",
+	"UnrecognizedClientException",
+}
 
-// Classify wraps an SDK error in fault.ErrDenied or fault.ErrUnavailable where
-// one fits. Others, nil and the end of a context among them, pass unchanged.
+// Classify wraps an SDK error in fault.ErrDenied if the credentials are at
+// fault, and otherwise in fault.ErrUnavailable: what nobody knows to be final is
+// waited out. So a driver picks out the answers that it does know first. Nil,
+// the end of a context and a request that the SDK finds invalid pass unchanged.
 func Classify(err error) error {
 	if kind := kindOf(err); kind != nil && !errors.Is(err, kind) {
 		return fmt.Errorf("%w: %w", kind, withoutRequest{err})
@@ -53,54 +47,74 @@ func (e withoutRequest) Error() string {
 func (e withoutRequest) Unwrap() error { return e.error }
 
 func kindOf(err error) error {
-	if err == nil || is[*smithy.CanceledError](err) || errors.Is(err, context.Canceled) {
-		return nil
-	}
-	if is[*tls.CertificateVerificationError](err) {
-		return fault.ErrDenied
-	}
-	status := Status(err)
-	switch kind := KindOfCode(Code(err)); {
-	case kind != nil:
-		return kind
-	case status == http.StatusNotImplemented:
-		return nil
-	case status >= 500 || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout:
-		return fault.ErrUnavailable
-	case status == http.StatusUnauthorized || status == http.StatusForbidden,
-		strings.Contains(err.Error(), "get identity: "): // the SDK has no type for finding no credentials
-		return fault.ErrDenied
-	case is[*smithyhttp.RequestSendError](err), is[*smithy.DeserializationError](err),
-		is[*net.OpError](err), errors.Is(err, io.ErrUnexpectedEOF):
-		return fault.ErrUnavailable
-	}
-	return nil
-}
-
-// KindOfCode returns fault.ErrDenied, fault.ErrUnavailable or nil for an error
-// code, such as that of one entry in a batch.
-func KindOfCode(code string) error {
-	_, throttled := retry.DefaultThrottleErrorCodes[code]
 	switch {
-	case throttled || slices.Contains(transientCodes, code):
+	case err == nil, is[*smithy.CanceledError](err) && !Unsigned(err), errors.Is(err, context.Canceled), is[smithy.InvalidParamsError](err):
+		return nil
+	case passing(err):
 		return fault.ErrUnavailable
-	case slices.Contains(deniedCodes, code):
+	case is[*tls.CertificateVerificationError](err), slices.Contains(deniedCodes, code(err)),
+		status(err) == http.StatusUnauthorized, status(err) == http.StatusForbidden,
+		Unsigned(err) && credentialsRefused(err):
 		return fault.ErrDenied
 	}
-	return nil
+	return fault.ErrUnavailable
 }
 
-// Code is the service's name for an error, or "".
+// passing reports whether a server said that the trouble is on its side.
+func passing(err error) bool {
+	// The first is STS's, when it cannot reach an identity provider.
+	return code(err) == "IDPCommunicationError" || Throttled(code(err)) || status(err) >= http.StatusInternalServerError ||
+		status(err) == http.StatusTooManyRequests || status(err) == http.StatusRequestTimeout
+}
+
+// credentialsRefused tells credentials that are wrong or absent from a provider
+// that is down. The SDK's chain ends at the instance's role, so finding none
+// there means that none are set up.
+func credentialsRefused(err error) bool {
+	return status(err) >= http.StatusBadRequest || is[*credentials.StaticCredentialsEmptyError](err) ||
+		strings.Contains(err.Error(), "no EC2 IMDS role found")
+}
+
+// Unsigned reports whether a request was never made, for want of credentials.
+// The SDK has no type for that.
+func Unsigned(err error) bool { return err != nil && strings.Contains(err.Error(), "get identity: ") }
+
+// Throttled reports whether an error code means too many calls.
+func Throttled(code string) bool {
+	_, known := retry.DefaultThrottleErrorCodes[code]
+	return known || strings.Contains(code, "Throttl")
+}
+
+// Code is the service's name for an error, or "". A credential provider's answer
+// is not the service's.
 func Code(err error) string {
+	if Unsigned(err) {
+		return ""
+	}
+	return code(err)
+}
+
+// Status is the HTTP status of the service's answer, or 0.
+func Status(err error) int {
+	if Unsigned(err) {
+		return 0
+	}
+	return status(err)
+}
+
+func code(err error) string {
 	if answer, ok := errors.AsType[smithy.APIError](err); ok {
 		return answer.ErrorCode()
 	}
 	return ""
 }
 
-// Status is the HTTP status that came with an error, or 0.
-func Status(err error) int {
-	if answer, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && answer.Response != nil {
+func status(err error) int {
+	type httpError interface {
+		error
+		HTTPStatusCode() int
+	}
+	if answer, ok := errors.AsType[httpError](err); ok {
 		return answer.HTTPStatusCode()
 	}
 	return 0
