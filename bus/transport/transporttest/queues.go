@@ -55,7 +55,11 @@ func testWithoutDeclaring(f *fixture) {
 	strict.expectMissing(transport.Address{Name: uniqueName()})
 	msgs := strict.send(q, messages(1)...)
 	for _, topic := range topics {
-		strict.send(transport.Address{Name: uniqueName(), Topic: true}, messages(1)...)
+		errs := make([]error, 1)
+		f.tr.Send(strict.ctx, transport.Address{Name: uniqueName(), Topic: true}, messages(1), errs)
+		if !errors.Is(errs[0], transport.ErrNoSubscriber) {
+			f.must("publish to a missing topic", errs[0])
+		}
 		msgs = append(msgs, strict.send(transport.Address{Name: topic, Topic: true}, messages(1)...)...)
 	}
 	strict.expect(strict.receiver(q), msgs...)
