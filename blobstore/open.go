@@ -40,7 +40,8 @@ func Open(ctx context.Context, location string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open store: %w", err)
 	}
-	return New(driver), nil
+	public := url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}
+	return &Store{driver: driver, location: public.String()}, nil
 }
 
 func parseLocation(location string) (*url.URL, error) {

@@ -25,7 +25,8 @@ const (
 
 // Store is a blob store. It is safe for concurrent use.
 type Store struct {
-	driver Driver
+	driver   Driver
+	location string
 }
 
 // New wraps a driver. Closing the Store closes the driver.
@@ -33,6 +34,10 @@ func New(driver Driver) *Store { return &Store{driver: driver} }
 
 // Driver returns the driver that the Store wraps.
 func (s *Store) Driver() Driver { return s.driver }
+
+// Location is the URL that [Open] was given, without its user and parameters.
+// It is empty for a store that was made in another way.
+func (s *Store) Location() string { return s.location }
 
 // Close releases the store's connections.
 func (s *Store) Close() error { return s.driver.Close() }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"iter"
 
 	"github.com/google/uuid"
 
@@ -32,19 +33,19 @@ func (s *sweep) destination(ctx context.Context, to databus.Destination) error {
 	if err != nil {
 		return err
 	}
-	var expired []databus.Folder
+	var expired []expiredFolder
 	var refused error // one blob that cannot be deleted must not keep all later ones
 	for _, folder := range folders {
 		if s.overAge(folder.Hour.End()) {
 			refused = cmp.Or(refused, s.purge(ctx, folder))
 		} else if s.older(folder.Expires(), s.Grace) {
-			expired = append(expired, folder)
+			expired = append(expired, expiredFolder{Folder: folder})
 		}
 	}
 	if len(expired) == 0 {
 		return refused
 	}
-	marks, err := s.ledger.Marks(ctx, to)
+	marks, err := s.marksOf(ctx, to, expired)
 	if err != nil {
 		return err
 	}
@@ -53,41 +54,9 @@ func (s *sweep) destination(ctx context.Context, to databus.Destination) error {
 		if err != nil {
 			return err
 		}
-		refused = cmp.Or(refused, s.clear(ctx, folder, needs))
+		refused = cmp.Or(refused, s.clear(ctx, folder.Folder, needs))
 	}
 	return refused
-}
-
-// needs is who needs the blobs of a folder.
-type needs struct {
-	all        []Holder // they need every blob
-	pins       map[uuid.UUID]ledger.Pin
-	newestHold databus.Hour
-}
-
-func (s *sweep) needsOf(ctx context.Context, folder databus.Folder, marks []ledger.Mark) (n needs, err error) {
-	if n.pins, err = s.ledger.Pins(ctx, folder, s.Now.Add(-s.Grace)); err != nil {
-		return n, err
-	}
-	for hold, err := range s.ledger.Holds(ctx, folder) {
-		if err != nil {
-			return n, err
-		}
-		n.newestHold = max(n.newestHold, hold.Parsed)
-	}
-	lapses := max(folder.Hour, n.newestHold).End().Add(s.Grace)
-	if lapses.After(s.Now) {
-		n.all = []Holder{{Destination: folder.Destination, Reason: ByHold}}
-		// No mark can have passed a time to come. Blame only those that would
-		// hold the folder anyway.
-		lapses = folder.Hour.End().Add(s.Grace)
-	}
-	for _, mark := range marks {
-		if lapses.After(mark.CaughtUp) {
-			n.all = append(n.all, Holder{Destination: folder.Destination, Reason: ByMark, Mark: mark.Holder, CaughtUp: mark.CaughtUp})
-		}
-	}
-	return n, nil
 }
 
 // purge deletes a folder whoever needs it.
@@ -98,15 +67,7 @@ func (s *sweep) purge(ctx context.Context, folder databus.Folder) error {
 // clear deletes the blobs that nobody needs, and after the last, the holds.
 func (s *sweep) clear(ctx context.Context, folder databus.Folder, n needs) error {
 	var held, dead, archived Amount
-	blobs := func(yield func(ledger.Listed[uuid.UUID], error) bool) {
-		for entry, err := range s.store.List(ctx, folder.Dir()) {
-			_, message, ours := databus.ParseBlobKey(entry.Key)
-			if (err != nil || ours && !entry.IsDir) && !yield(ledger.Listed[uuid.UUID]{Entry: entry, Parsed: message}, err) {
-				return
-			}
-		}
-	}
-	err := deleteIf(ctx, s.newBin(&s.report.Deleted.Blobs), blobs, func(blob ledger.Listed[uuid.UUID]) bool {
+	err := deleteIf(ctx, s.newBin(&s.report.Deleted.Blobs), s.blobsOf(ctx, folder), func(blob ledger.Listed[uuid.UUID]) bool {
 		pin, pinned := n.pins[blob.Parsed]
 		if !pinned && len(n.all) == 0 {
 			return true
@@ -133,7 +94,22 @@ func (s *sweep) clear(ctx context.Context, folder databus.Folder, n needs) error
 	if err != nil || held.Count > 0 || len(n.all) > 0 || n.newestHold == 0 {
 		return err
 	}
+	return s.deleteHolds(ctx, folder, n.newestHold) // a later one has not been judged
+}
+
+func (s *sweep) blobsOf(ctx context.Context, folder databus.Folder) iter.Seq2[ledger.Listed[uuid.UUID], error] {
+	return func(yield func(ledger.Listed[uuid.UUID], error) bool) {
+		for entry, err := range s.store.List(ctx, folder.Dir()) {
+			_, message, ours := databus.ParseBlobKey(entry.Key)
+			if (err != nil || ours && !entry.IsDir) && !yield(ledger.Listed[uuid.UUID]{Entry: entry, Parsed: message}, err) {
+				return
+			}
+		}
+	}
+}
+
+func (s *sweep) deleteHolds(ctx context.Context, folder databus.Folder, upTo databus.Hour) error {
 	return deleteIf(ctx, s.newBin(&s.report.Deleted.Holds), s.ledger.Holds(ctx, folder), func(hold ledger.Listed[databus.Hour]) bool {
-		return hold.Parsed <= n.newestHold // a later one has not been judged
+		return hold.Parsed <= upTo
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -97,7 +98,9 @@ func (f fixture) sweep(config janitor.Config) janitor.Report {
 func (f fixture) keys() (keys []string) {
 	for entry, err := range f.store.Walk(f.Context(), "") {
 		f.must(err)
-		keys = append(keys, entry.Key)
+		if !strings.HasPrefix(entry.Key, "marks/known/") { // each goes with its mark
+			keys = append(keys, entry.Key)
+		}
 	}
 	slices.Sort(keys)
 	return keys

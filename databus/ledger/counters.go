@@ -72,7 +72,7 @@ func (l *Ledger) Counter(ctx context.Context, id Identity) (c Counter, found boo
 
 // SetCounter writes a message's counter.
 func (l *Ledger) SetCounter(ctx context.Context, id Identity, c Counter) error {
-	return l.write(ctx, id.counterKey(), l.cipher, c)
+	return l.write(ctx, id.counterKey(), c)
 }
 
 // DeleteCounter removes a message's counter, if it has one.

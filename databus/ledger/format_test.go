@@ -128,6 +128,7 @@ func testKeys(t *testing.T) codec.Cipher {
 
 func TestWritesVersion1(t *testing.T) {
 	got, want := samples(t, nil), fixture(t, "store-v1.json", nil)
+	maps.DeleteFunc(got, func(key string, _ []byte) bool { return strings.HasPrefix(key, knownRoot) }) // which version 1 ignores
 	equal(t, "the keys", slices.Sorted(maps.Keys(got)), slices.Sorted(maps.Keys(want)))
 	for key := range want {
 		equal(t, key, string(got[key]), string(want[key]))

@@ -35,20 +35,14 @@ func (l *Ledger) Hold(ctx context.Context, folder databus.Folder, at time.Time) 
 	if folder.IsZero() || h.hour <= folder.Hour {
 		return nil
 	}
-	l.mu.Lock()
-	written := l.held[h]
-	l.mu.Unlock()
-	if written {
+	key := h.key()
+	if l.seen.has(key) {
 		return nil
 	}
-	if err := l.store.PutBytes(ctx, h.key(), nil); err != nil {
+	if err := l.putSmall(ctx, key, nil); err != nil {
 		return err
 	}
-	now := databus.HourOf(time.Now())
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	maps.DeleteFunc(l.held, func(old hold, _ bool) bool { return old.hour < now })
-	l.held[h] = true
+	l.seen.add(key)
 	return nil
 }
 
@@ -76,7 +70,8 @@ func (l *Ledger) Keep(folder databus.Folder) (release func()) {
 	return func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if k.users--; k.users == 0 {
+		k.users--
+		if k.users == 0 {
 			k.stop()
 			delete(l.kept, folder)
 		}

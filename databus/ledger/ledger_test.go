@@ -45,7 +45,7 @@ func TestMarkMovesAfterThreeMoreProbes(t *testing.T) {
 		must(t, l.SawEmpty(ctx, to, Holder(to), step.probe), l.EnsureMark(ctx, to, Holder(to)))
 		marks, err := l.Marks(ctx, to)
 		must(t, err)
-		equal(t, "after a probe at "+step.probe.String(), marks, []Mark{{to, Holder(to), step.want}})
+		equal(t, "after a probe at "+step.probe.String(), marks, []Mark{{Destination: to, Holder: Holder(to), CaughtUp: step.want}})
 	}
 	must(t, l.ForgetMark(ctx, to, Holder(to)))
 	equal(t, "the store", len(contents(t, l.store)), 0)
@@ -105,7 +105,7 @@ func TestPinsSeeALetterThatIsBeingArchived(t *testing.T) {
 				must(t, err)
 			}
 		}})
-		pins, err := New(watched, nil).Pins(ctx, sampleFolder, sampleTime)
+		pins, _, err := New(watched, nil).Pins(ctx, sampleFolder, sampleTime)
 		must(t, err)
 		equal(t, "the pins", pins, map[uuid.UUID]Pin{sampleKey.Message: {Dead: moveAt == 2, Archived: true}})
 	}
@@ -116,7 +116,7 @@ func TestKeyOfAnotherShapePinsAndIsNotListed(t *testing.T) {
 	l := New(storeOf(t, map[string][]byte{
 		sampleKey.String() + ".more": nil, strings.Replace(sampleKey.String(), "dead/", "archive/", 1) + ".someday": nil,
 	}), nil)
-	pins, err := l.Pins(ctx, sampleFolder, sampleTime)
+	pins, _, err := l.Pins(ctx, sampleFolder, sampleTime)
 	must(t, err)
 	equal(t, "the pins", pins, map[uuid.UUID]Pin{sampleKey.Message: {Dead: true, Archived: true}})
 	equal(t, "the letters", len(collect(t, l.DeadLetters(ctx)))+len(collect(t, l.ArchivedLetters(ctx))), 0)

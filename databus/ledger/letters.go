@@ -36,6 +36,7 @@ type Letter struct {
 	Stack    string    `json:"stack,omitempty"`
 	Host     string    `json:"host,omitempty"`
 	TraceID  string    `json:"traceId,omitempty"`
+	Broker   Broker    `json:"broker,omitzero"` // that has the queue
 }
 
 // envelopeRecord keeps any bytes exactly, as base64.
@@ -53,7 +54,7 @@ func (l *Ledger) PutLetter(ctx context.Context, key LetterKey, letter Letter, e 
 	for _, name := range slices.Sorted(maps.Keys(e.Headers)) {
 		record.Headers = append(record.Headers, [2][]byte{[]byte(name), []byte(e.Headers[name])})
 	}
-	return l.write(ctx, key.String(), l.cipher, letter, record)
+	return l.write(ctx, key.String(), letter, record)
 }
 
 // Letter reads a letter's description, without its message.
@@ -66,7 +67,7 @@ func (l *Ledger) Letter(ctx context.Context, key LetterKey) (letter Letter, err 
 func (l *Ledger) OpenLetter(ctx context.Context, key LetterKey) (Letter, *databus.Envelope, error) {
 	var letter Letter
 	var record envelopeRecord
-	if err := l.read(ctx, key.String(), &letter, &record); err != nil {
+	if err := l.readLong(ctx, key.String(), &letter, &record); err != nil {
 		return Letter{}, nil, err
 	}
 	e := &databus.Envelope{

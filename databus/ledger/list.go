@@ -93,15 +93,19 @@ func subfolders[T any](ctx context.Context, store *blobstore.Store, dir string, 
 type Pin struct{ Dead, Archived bool }
 
 // Pins returns the messages of a folder that a letter names. It leaves out
-// archived letters whose retention ended before a time.
-func (l *Ledger) Pins(ctx context.Context, folder databus.Folder, endedBefore time.Time) (map[uuid.UUID]Pin, error) {
-	pins := map[uuid.UUID]Pin{}
+// archived letters whose retention ended before a time. longest is the number of
+// entries in the longer of its two listings.
+func (l *Ledger) Pins(ctx context.Context, folder databus.Folder, endedBefore time.Time) (pins map[uuid.UUID]Pin, longest int, err error) {
+	pins = map[uuid.UUID]Pin{}
 	// In the direction that letters move, so that one on its way is not missed.
 	for _, root := range []string{deadRoot, archiveRoot} {
+		listed := 0
 		for entry, err := range l.store.List(ctx, root+"/"+folder.String()) {
 			if err != nil {
-				return nil, err
+				return nil, 0, err
 			}
+			listed++
+			longest = max(longest, listed)
 			if key, _ := ParseLetterKey(entry.Key); key.Archived() && key.ArchivedUntil.End().Before(endedBefore) {
 				continue
 			}
@@ -112,5 +116,5 @@ func (l *Ledger) Pins(ctx context.Context, folder databus.Folder, endedBefore ti
 			}
 		}
 	}
-	return pins, nil
+	return pins, longest, nil
 }

@@ -1,17 +1,24 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/databus"
 )
 
-const markRoot = "marks"
+const (
+	markRoot = "marks"
+	// Some stores replace an object by deleting it first. So each mark has an empty
+	// twin under knownRoot, which tells one that is missing from one that was forgotten.
+	knownRoot = markRoot + "/known"
+)
 
 // Holder is what reads a destination, as it stands in keys: an endpoint, which
 // is its queue's destination, or an outbox.
@@ -26,6 +33,7 @@ type Mark struct {
 	Destination databus.Destination `json:"destination"`
 	Holder      Holder              `json:"holder"`
 	CaughtUp    time.Time           `json:"caughtUp"`
+	Broker      Broker              `json:"broker,omitzero"`
 }
 
 type markRecord struct {
@@ -33,94 +41,84 @@ type markRecord struct {
 	// EmptyAt are the probes that wait to be confirmed, oldest first. Being
 	// stored, they let short-lived consumers move the mark too.
 	EmptyAt []time.Time `json:"emptyAt,omitempty"`
+	// Hidden is the last probe's, where that is more than ConfirmAfter later.
+	Hidden time.Time `json:"hidden,omitzero"`
+	Broker Broker    `json:"broker,omitzero"`
 }
 
-// A probe cannot see a message that is leased to a consumer which crashed, or
-// never got the broker's answer, before it could write a hold. Later probes make
-// up for that: the message would have to be lost like this at each of them.
-const (
-	// ConfirmAfter is how far apart probes must be, for a lease to run out.
-	ConfirmAfter = 30 * time.Minute
-	// Confirmations is how many later probes must agree with one.
-	Confirmations = 3
-)
-
-func markKey(to databus.Destination, holder Holder) string {
-	return markRoot + "/" + string(to) + "/" + string(holder)
+func (r markRecord) mark(to databus.Destination, holder Holder) Mark {
+	return Mark{Destination: to, Holder: holder, CaughtUp: r.CaughtUp, Broker: r.Broker}
 }
 
-// SetMark writes a mark, unless a newer version wrote it.
-func (l *Ledger) SetMark(ctx context.Context, m Mark) error {
-	return l.replace(ctx, markKey(m.Destination, m.Holder), markRecord{CaughtUp: m.CaughtUp.UTC()})
+func markKey(root string, to databus.Destination, holder Holder) string {
+	return root + "/" + string(to) + "/" + string(holder)
 }
 
-// SawEmpty records that the holder's queue had no ready message at a time. The
-// mark moves to that time after [Confirmations] more probes.
-func (l *Ledger) SawEmpty(ctx context.Context, to databus.Destination, holder Holder, at time.Time) error {
-	key := markKey(to, holder)
-	var record markRecord
-	if err := l.read(ctx, key, &record); errors.Is(err, blobstore.ErrNotFound) || errors.Is(err, databus.ErrCorrupt) {
-		record = markRecord{}
-	} else if err != nil {
+// readMark takes a corrupt mark for a zero one, which its holder then mends.
+func (l *Ledger) readMark(ctx context.Context, to databus.Destination, holder Holder) (record markRecord, found bool, err error) {
+	err = l.read(ctx, markKey(markRoot, to, holder), &record)
+	if errors.Is(err, blobstore.ErrNotFound) || errors.Is(err, databus.ErrCorrupt) {
+		return markRecord{}, errors.Is(err, databus.ErrCorrupt), nil
+	}
+	return record, err == nil, err
+}
+
+func (l *Ledger) writeMark(ctx context.Context, to databus.Destination, holder Holder, record markRecord) error {
+	if err := l.ensure(ctx, markKey(knownRoot, to, holder), func(twin string) error { return l.putSmall(ctx, twin, nil) }); err != nil {
 		return err
 	}
-	// A probe far in the future came from a wrong clock, and is dropped.
-	probes := slices.DeleteFunc(record.EmptyAt, func(probe time.Time) bool { return probe.Sub(at) >= ConfirmAfter })
-	if len(probes) > 0 && at.Sub(probes[len(probes)-1]) < ConfirmAfter {
-		return nil
-	}
-	// An empty queue says nothing of the messages in this process's own hands.
-	if err := l.holdKept(ctx); err != nil {
-		return err
-	}
-	if record.EmptyAt = append(probes, at.UTC()); len(record.EmptyAt) > Confirmations {
-		record.CaughtUp, record.EmptyAt = record.EmptyAt[0], record.EmptyAt[1:]
-	}
-	return l.write(ctx, key, nil, record)
+	return l.writeSmall(ctx, markKey(markRoot, to, holder), record)
 }
 
-// EnsureMark creates a missing mark as zero. It looks once an hour at most.
-// Losing a race with SetMark only holds blobs for longer.
-func (l *Ledger) EnsureMark(ctx context.Context, to databus.Destination, holder Holder) error {
-	key := markKey(to, holder)
-	l.mu.Lock()
-	seen := l.ensured[key]
-	l.mu.Unlock()
-	if time.Since(seen) < time.Hour {
+// ensure calls create if the key is missing. It looks once an hour.
+func (l *Ledger) ensure(ctx context.Context, key string, create func(key string) error) error {
+	if l.seen.has(key) {
 		return nil
 	}
-	existing, err := l.store.Get(ctx, key)
-	if errors.Is(err, blobstore.ErrNotFound) {
-		err = l.write(ctx, key, nil, markRecord{})
-	} else if err == nil {
-		_ = existing.Close()
+	found, err := l.exists(ctx, key)
+	if err == nil && !found {
+		err = create(key)
 	}
 	if err == nil {
-		l.mu.Lock()
-		l.ensured[key] = time.Now()
-		l.mu.Unlock()
+		l.seen.add(key)
 	}
 	return err
 }
 
-// Marks reads the marks of a destination, or of all if to is empty. If some are
+// SetMark writes a mark, unless a newer version wrote it.
+func (l *Ledger) SetMark(ctx context.Context, m Mark) error {
+	if _, _, err := l.readMark(ctx, m.Destination, m.Holder); err != nil {
+		return err
+	}
+	return l.writeMark(ctx, m.Destination, m.Holder, markRecord{CaughtUp: m.CaughtUp.UTC(), Broker: m.Broker})
+}
+
+// EnsureMark creates a missing mark as zero. It looks once an hour. Losing a
+// race with SetMark only holds blobs for longer.
+func (l *Ledger) EnsureMark(ctx context.Context, to databus.Destination, holder Holder) error {
+	return l.ensure(ctx, markKey(markRoot, to, holder), func(string) error { return l.writeMark(ctx, to, holder, markRecord{}) })
+}
+
+// Marks reads the marks of a destination, or of all if to is empty. One that is
+// missing and was not forgotten is zero, and so is one of expected. If some are
 // corrupt or newer, it returns the others along with the error.
-func (l *Ledger) Marks(ctx context.Context, to databus.Destination) ([]Mark, error) {
-	listed, err := l.listMarks(ctx, to)
+func (l *Ledger) Marks(ctx context.Context, to databus.Destination, expected ...Mark) ([]Mark, error) {
+	listed, err := l.ListMarks(ctx, to)
 	if err != nil {
 		return nil, err
 	}
 	var marks []Mark
 	var unreadable []error
-	for _, mark := range listed {
+	for _, m := range distinct(append(listed, expected...)) {
 		var record markRecord
-		switch err := l.read(ctx, markKey(mark.Destination, mark.Holder), &record); {
+		switch err := l.read(ctx, markKey(markRoot, m.Destination, m.Holder), &record); {
 		case err == nil:
-			mark.CaughtUp = record.CaughtUp
-			marks = append(marks, mark)
+			marks = append(marks, record.mark(m.Destination, m.Holder))
+		case errors.Is(err, blobstore.ErrNotFound):
+			marks = append(marks, Mark{Destination: m.Destination, Holder: m.Holder})
 		case errors.Is(err, databus.ErrCorrupt), errors.Is(err, databus.ErrNewerFormat):
 			unreadable = append(unreadable, err)
-		case !errors.Is(err, blobstore.ErrNotFound): // which was forgotten meanwhile
+		default:
 			return nil, err
 		}
 	}
@@ -130,7 +128,7 @@ func (l *Ledger) Marks(ctx context.Context, to databus.Destination) ([]Mark, err
 // MarkedBy lists the destinations on which a holder has a mark. It reads no
 // mark, so a damaged one cannot stop it.
 func (l *Ledger) MarkedBy(ctx context.Context, holder Holder) (marked []databus.Destination, err error) {
-	listed, err := l.listMarks(ctx, "")
+	listed, err := l.ListMarks(ctx, "")
 	for _, mark := range listed {
 		if mark.Holder == holder {
 			marked = append(marked, mark.Destination)
@@ -139,16 +137,41 @@ func (l *Ledger) MarkedBy(ctx context.Context, holder Holder) (marked []databus.
 	return marked, err
 }
 
-// listMarks returns only what the keys say.
-func (l *Ledger) listMarks(ctx context.Context, to databus.Destination) (marks []Mark, err error) {
-	for entry, err := range l.store.Walk(ctx, path.Join(markRoot, string(to))) {
+// ListMarks returns, sorted, only what the keys say of the marks of a
+// destination, or of all if to is empty.
+func (l *Ledger) ListMarks(ctx context.Context, to databus.Destination) ([]Mark, error) {
+	known, err := l.listMarks(ctx, knownRoot, to)
+	if err != nil {
+		return nil, err
+	}
+	present, err := l.listMarks(ctx, markRoot, to)
+	if err != nil {
+		return nil, err
+	}
+	return distinct(append(known, present...)), nil
+}
+
+func distinct(marks []Mark) []Mark {
+	order := func(a, b Mark) int {
+		return cmp.Or(cmp.Compare(a.Destination, b.Destination), cmp.Compare(a.Holder, b.Holder))
+	}
+	slices.SortFunc(marks, order)
+	return slices.CompactFunc(marks, func(a, b Mark) bool { return order(a, b) == 0 })
+}
+
+func (l *Ledger) listMarks(ctx context.Context, root string, to databus.Destination) (marks []Mark, err error) {
+	for entry, err := range l.store.List(ctx, path.Join(root, string(to))) {
 		if err != nil {
 			return nil, err
 		}
-		dir, holder := path.Split(entry.Key)
-		destination, ok := databus.ParseDestination(path.Base(dir))
-		if ok && markKey(destination, Holder(holder)) == entry.Key {
-			marks = append(marks, Mark{Destination: destination, Holder: Holder(holder)})
+		if to != "" && !entry.IsDir {
+			marks = append(marks, Mark{Destination: to, Holder: Holder(path.Base(entry.Key))})
+		} else if destination, ok := databus.ParseDestination(strings.TrimPrefix(entry.Key, root+"/")); ok && entry.IsDir {
+			inside, err := l.listMarks(ctx, root, destination)
+			if err != nil {
+				return nil, err
+			}
+			marks = append(marks, inside...)
 		}
 	}
 	return marks, nil
@@ -156,14 +179,18 @@ func (l *Ledger) listMarks(ctx context.Context, to databus.Destination) (marks [
 
 // ForgetMark deletes a mark, so that it holds no blob any more.
 func (l *Ledger) ForgetMark(ctx context.Context, to databus.Destination, holder Holder) error {
-	return l.store.Delete(ctx, markKey(to, holder))
+	for _, root := range []string{knownRoot, markRoot} { // a twin that is left alone would hold everything
+		key := markKey(root, to, holder)
+		l.seen.remove(key)
+		if err := l.store.Delete(ctx, key); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Ping checks that the store answers, with a read that every role may make.
 func (l *Ledger) Ping(ctx context.Context) error {
-	err := l.read(ctx, markRoot+"/ping")
-	if errors.Is(err, blobstore.ErrNotFound) {
-		return nil
-	}
+	_, err := l.exists(ctx, markRoot+"/ping")
 	return err
 }

@@ -32,13 +32,8 @@ func (l *Ledger) LastSweep(ctx context.Context) (s Sweep, found bool, err error)
 
 // SetLastSweep replaces the record of the last run, unless a newer version wrote it.
 func (l *Ledger) SetLastSweep(ctx context.Context, s Sweep) error {
-	return l.replace(ctx, lastSweepKey, s)
-}
-
-// replace writes a plain record over anything but a newer version's.
-func (l *Ledger) replace(ctx context.Context, key string, value any) error {
-	if err := l.read(ctx, key); err != nil && !errors.Is(err, blobstore.ErrNotFound) && !errors.Is(err, databus.ErrCorrupt) {
+	if err := l.read(ctx, lastSweepKey); err != nil && !errors.Is(err, blobstore.ErrNotFound) && !errors.Is(err, databus.ErrCorrupt) {
 		return err
 	}
-	return l.write(ctx, key, nil, value)
+	return l.writeSmall(ctx, lastSweepKey, s)
 }
