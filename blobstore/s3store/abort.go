@@ -15,8 +15,12 @@ func (d *driver) AbortUploads(ctx context.Context, idleSince time.Time, dryRun b
 	count := 0
 	// MinIO finds nothing under a prefix, so the whole bucket is listed.
 	pages := s3.NewListMultipartUploadsPaginator(d.client, &s3.ListMultipartUploadsInput{Bucket: d.bucket})
+	var position pagePosition
 	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
+		if err == nil {
+			err = position.advance(page.IsTruncated, page.NextKeyMarker, page.NextUploadIdMarker)
+		}
 		if err != nil {
 			return count, d.classify(err)
 		}
@@ -45,8 +49,12 @@ func (d *driver) AbortUploads(ctx context.Context, idleSince time.Time, dryRun b
 func (d *driver) idle(ctx context.Context, upload types.MultipartUpload, since time.Time) (bool, error) {
 	latest := aws.ToTime(upload.Initiated)
 	pages := s3.NewListPartsPaginator(d.client, &s3.ListPartsInput{Bucket: d.bucket, Key: upload.Key, UploadId: upload.UploadId})
+	var position pagePosition
 	for pages.HasMorePages() && latest.Before(since) {
 		page, err := pages.NextPage(ctx)
+		if err == nil {
+			err = position.advance(page.IsTruncated, page.NextPartNumberMarker)
+		}
 		if err != nil {
 			return false, err
 		}

@@ -2,6 +2,8 @@ package s3store
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net/url"
 	"strings"
 
@@ -39,7 +41,7 @@ func (d *driver) Copy(ctx context.Context, dst, src string) error {
 		case awsconf.Code(err) == "PreconditionFailed":
 			return parts.ErrOverwritten
 		case err != nil:
-			return d.classify(err)
+			return d.copyError(err)
 		case out.CopyPartResult == nil:
 			return errUnconfirmed
 		}
@@ -56,11 +58,21 @@ func (d *driver) copyWhole(ctx context.Context, dst string, source *string) erro
 	})
 	switch {
 	case err != nil:
-		return d.classify(err)
+		return d.copyError(err)
 	case out.CopyObjectResult == nil:
 		return errUnconfirmed
 	}
 	return confirmed(out.CopyObjectResult.ETag)
+}
+
+// copyError has the Store stream a copy that the server will not make. A role that
+// may read and write is still denied one if somebody, such as a malware scanner,
+// has tagged the source.
+func (d *driver) copyError(err error) error {
+	if notImplemented(err) || awsconf.Code(err) == "AccessDenied" {
+		return fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
+	}
+	return d.classifyRead(err)
 }
 
 // escapePath also escapes "+", which S3 would read as a space.

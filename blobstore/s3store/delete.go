@@ -10,8 +10,10 @@ import (
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/claimbus/claimbus/blobstore/internal/parts"
+	"github.com/claimbus/claimbus/internal/awsconf"
 )
 
 const deleteBatch = 1000
@@ -31,11 +33,31 @@ func (d *driver) Delete(ctx context.Context, keys []string, errs []error) {
 		out, err := d.client.DeleteObjects(ctx, &s3.DeleteObjectsInput{
 			Bucket: d.bucket, Delete: &types.Delete{Objects: objects, Quiet: new(true)},
 		}, contentMD5)
-		if err != nil {
+		switch {
+		case notImplemented(err):
+			d.deleteSingly(ctx, keys, errs)
+			return nil
+		case err != nil:
 			return d.classify(err)
 		}
 		return d.assignFailures(out.Errors, keys, errs)
 	})
+}
+
+// deleteSingly is for a server that deletes no batches, such as Google's.
+func (d *driver) deleteSingly(ctx context.Context, keys []string, errs []error) {
+	var group errgroup.Group
+	group.SetLimit(parallel)
+	for i, key := range keys {
+		group.Go(func() error {
+			_, err := d.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: d.bucket, Key: d.name(key)})
+			if awsconf.Code(err) != "NoSuchKey" {
+				errs[i] = d.classify(err)
+			}
+			return nil
+		})
+	}
+	_ = group.Wait()
 }
 
 // assignFailures sets errs for the keys that failed inside a successful answer.

@@ -17,9 +17,6 @@ import (
 // before it knows the outcome, so that alone proves nothing.
 var errUnconfirmed = fmt.Errorf("%w: the server's answer ended before it confirmed the write", blobstore.ErrUnavailable)
 
-// errNoListing is a 200 with no listing in it, which must not pass for an empty folder.
-var errNoListing = fmt.Errorf("%w: the server's answer holds no listing", blobstore.ErrUnavailable)
-
 // insist repeats a request that creates an object while MinIO denies it. MinIO
 // also says that when a delete takes away the emptied folder at the same moment.
 func insist[T any](request func() (T, error)) (T, error) {
@@ -33,15 +30,29 @@ func insist[T any](request func() (T, error)) (T, error) {
 	}
 }
 
-// classify gives an SDK error its kind. Only S3's own word makes a key missing:
-// a bare 404 may be a proxy's.
+// errCutShort is a page that says neither that it is the last nor where the next is.
+var errCutShort = fmt.Errorf("%w: the server's listing may be cut short", blobstore.ErrUnavailable)
+
+// classifyRead is classify for a request that reads one key. Only S3's own word
+// makes that key missing: a bare 404 may be a proxy's.
+func (d *driver) classifyRead(err error) error {
+	if awsconf.Code(err) == "NoSuchKey" {
+		return fmt.Errorf("%w: %w", blobstore.ErrNotFound, err)
+	}
+	return d.classify(err)
+}
+
+// notImplemented reports whether a compatible server lacks a request.
+func notImplemented(err error) bool {
+	return awsconf.Code(err) == "NotImplemented" || awsconf.Status(err) == http.StatusNotImplemented
+}
+
+// classify gives an SDK error its kind.
 func (d *driver) classify(err error) error {
 	if err == nil {
 		return nil
 	}
 	switch code := awsconf.Code(err); {
-	case code == "NoSuchKey":
-		return fmt.Errorf("%w: %w", blobstore.ErrNotFound, err)
 	case code == "NoSuchBucket":
 		return fmt.Errorf("%w: the bucket %q does not exist: %w", blobstore.ErrUnavailable, *d.bucket, err)
 	case code == "NoSuchUpload":

@@ -26,6 +26,6 @@ func (d *driver) fetch(key string) parts.Fetch {
 		case awsconf.Status(err) == http.StatusRequestedRangeNotSatisfiable:
 			return parts.Range{}, nil
 		}
-		return parts.Range{}, d.classify(err)
+		return parts.Range{}, d.classifyRead(err)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -32,10 +31,15 @@ func (d *driver) Inspect(ctx context.Context) ([]blobstore.Finding, error) {
 	}
 
 	versioning, err := d.client.GetBucketVersioning(ctx, &s3.GetBucketVersioningInput{Bucket: d.bucket})
-	if err == nil && versioning.Status == types.BucketVersioningStatusEnabled && !slices.ContainsFunc(rules, d.expiresOldVersions) {
+	// A bucket whose versioning is suspended still has the versions from before.
+	if err == nil && versioning.Status != "" && !slices.ContainsFunc(rules, d.expiresOldVersions) {
+		problem := fmt.Sprintf("the bucket %q keeps versions, so deleting a blob frees nothing", *d.bucket)
+		if versioning.Status == types.BucketVersioningStatusSuspended {
+			problem = fmt.Sprintf("the bucket %q keeps versions of the blobs from before its versioning was suspended", *d.bucket)
+		}
 		findings = append(findings, blobstore.Finding{
-			Problem: fmt.Sprintf("the bucket %q keeps versions, so deleting a blob frees nothing", *d.bucket),
-			Fix:     fmt.Sprintf("suspend versioning, or add a lifecycle rule that expires noncurrent versions under the prefix %q", d.prefix),
+			Problem: problem,
+			Fix:     fmt.Sprintf("add a lifecycle rule that expires noncurrent versions, and expired delete markers, under the prefix %q", d.prefix),
 		})
 	}
 	unread, err := d.unreadable(err, "versioning", "s3:GetBucketVersioning")
@@ -47,7 +51,7 @@ func (d *driver) Inspect(ctx context.Context) ([]blobstore.Finding, error) {
 func (d *driver) unreadable(err error, setting, permission string) ([]blobstore.Finding, error) {
 	code := awsconf.Code(err)
 	switch {
-	case code == "NoSuchLifecycleConfiguration", awsconf.Status(err) == http.StatusNotImplemented:
+	case code == "NoSuchLifecycleConfiguration", notImplemented(err):
 		return nil, nil
 	case code == "AccessDenied":
 		return []blobstore.Finding{{

@@ -22,10 +22,11 @@ func (d *driver) List(ctx context.Context, dir string) iter.Seq2[blobstore.Entry
 			Bucket: d.bucket, Prefix: new(d.prefix.Folder(dir)), Delimiter: new("/"),
 			EncodingType: types.EncodingTypeUrl, // somebody else's key may hold what XML cannot
 		})
+		var position pagePosition
 		for pages.HasMorePages() {
 			page, err := pages.NextPage(ctx)
-			if err == nil && page.IsTruncated == nil && page.Name == nil {
-				err = errNoListing
+			if err == nil {
+				err = position.advance(page.IsTruncated, page.NextContinuationToken)
 			}
 			if err == nil && keepsEmptyFolders(page) {
 				err = d.dropEmptyFolders(ctx, page)
@@ -41,6 +42,22 @@ func (d *driver) List(ctx context.Context, dir string) iter.Seq2[blobstore.Entry
 			}
 		}
 	}
+}
+
+// pagePosition is where a listing goes on. The SDK's paginators end in silence,
+// or go round for ever, if a page does not say.
+type pagePosition string
+
+func (p *pagePosition) advance(truncated *bool, marker ...*string) error {
+	var next pagePosition
+	for _, part := range marker {
+		next += pagePosition(aws.ToString(part))
+	}
+	if truncated == nil || *truncated && (next == "" || next == *p) {
+		return errCutShort
+	}
+	*p = next
+	return nil
 }
 
 func (d *driver) entries(page *s3.ListObjectsV2Output) []blobstore.Entry {

@@ -3,6 +3,7 @@ package s3store
 import (
 	"context"
 	"io"
+	"strings"
 	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -21,7 +22,15 @@ var limits = parts.Limits{MinPart: 5 << 20, MaxPart: 5 << 30, MaxParts: 10_000, 
 var unsignedPayload = s3.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware)
 
 func (d *driver) Put(ctx context.Context, key string, r io.Reader, size int64) error {
-	return parts.Put(ctx, d.newUpload(key), limits, r, size)
+	return parts.Put(ctx, d.newUpload(key), d.partLimits(), r, size)
+}
+
+// partLimits knows Cloudflare R2 by its address. It refuses unequal parts only
+// when they have all been sent, which is too late for a stream.
+func (d *driver) partLimits() parts.Limits {
+	own := limits
+	own.EqualParts = strings.Contains(aws.ToString(d.client.Options().BaseEndpoint), ".r2.cloudflarestorage.com")
+	return own
 }
 
 // upload is one put.
@@ -37,13 +46,16 @@ type upload struct {
 func (d *driver) newUpload(key string) *upload { return &upload{driver: d, key: d.name(key)} }
 
 func (u *upload) Whole(ctx context.Context, body *io.SectionReader) error {
-	_, err := insist(func() (*s3.PutObjectOutput, error) {
+	out, err := insist(func() (*s3.PutObjectOutput, error) {
 		return u.client.PutObject(ctx, &s3.PutObjectInput{
 			Bucket: u.bucket, Key: u.key, Body: io.NewSectionReader(body, 0, body.Size()), ContentLength: new(body.Size()),
 			ServerSideEncryption: u.encryption, SSEKMSKeyId: u.kmsKeyID,
 		}, unsignedPayload)
 	})
-	return u.classify(err)
+	if err != nil {
+		return u.classify(err)
+	}
+	return confirmed(out.ETag)
 }
 
 func (u *upload) Begin(ctx context.Context) error {

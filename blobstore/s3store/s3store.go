@@ -17,6 +17,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/aws/smithy-go/middleware"
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/blobstore/internal/keyprefix"
@@ -90,6 +91,20 @@ func tune(o *s3.Options) {
 	o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 	o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 	o.ContinueHeaderThresholdBytes = -1
+	o.APIOptions = append(slices.Clip(o.APIOptions), leaveAcceptEncodingUnsigned)
+}
+
+// leaveAcceptEncodingUnsigned has the SDK set that header after it has signed.
+// Google's servers, and some proxies, rewrite it before the signature is checked.
+func leaveAcceptEncodingUnsigned(stack *middleware.Stack) error {
+	setter, found := stack.Finalize.Get("DisableAcceptEncodingGzip")
+	if !found {
+		return nil
+	}
+	if _, err := stack.Finalize.Remove(setter.ID()); err != nil {
+		return err
+	}
+	return stack.Finalize.Add(setter, middleware.After)
 }
 
 type driver struct {

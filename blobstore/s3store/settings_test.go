@@ -69,6 +69,9 @@ func testInspect(t *testing.T, server *testsvc.S3) {
 			if !strings.Contains(finding.Problem, want[i]) || finding.DropsData == (want[i] == "keeps versions") {
 				t.Errorf("finding = %v, want %q", finding, want[i])
 			}
+			if strings.Contains(finding.Fix, "suspend") {
+				t.Errorf("%q frees no version", finding.Fix)
+			}
 		}
 	}
 	harmless := []types.LifecycleRule{
@@ -83,6 +86,11 @@ func testInspect(t *testing.T, server *testsvc.S3) {
 
 	_, err := d.client.PutBucketVersioning(ctx, &s3.PutBucketVersioningInput{
 		Bucket: d.bucket, VersioningConfiguration: &types.VersioningConfiguration{Status: "Enabled"},
+	}, contentMD5)
+	must(t, err)
+	check(harmless, "keeps versions")
+	_, err = d.client.PutBucketVersioning(ctx, &s3.PutBucketVersioningInput{
+		Bucket: d.bucket, VersioningConfiguration: &types.VersioningConfiguration{Status: "Suspended"},
 	}, contentMD5)
 	must(t, err)
 	check(harmless, "keeps versions")

@@ -147,6 +147,10 @@ func TestAnswersThatAreNotAMissingKey(t *testing.T) {
 		{400, "RequestTimeout", blobstore.ErrUnavailable},
 		{404, "NoSuchBucket", blobstore.ErrUnavailable},
 		{404, "", blobstore.ErrUnavailable},
+		{400, "KMS.DisabledException", blobstore.ErrUnavailable},
+		{400, "KMS.KMSInvalidStateException", blobstore.ErrUnavailable},
+		{400, "KMS.NotFoundException", blobstore.ErrUnavailable},
+		{409, "NotInventedYet", blobstore.ErrUnavailable},
 		{403, "AccessDenied", blobstore.ErrDenied},
 		{403, "", blobstore.ErrDenied},
 		{400, "ExpiredToken", blobstore.ErrDenied},
@@ -174,6 +178,7 @@ func TestSuccessWithoutAResult(t *testing.T) {
 		d := driverOf(standIn(t, httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, body) }))))
 		u := d.newUpload("key")
 		u.id = new("1")
+		blobtest.WantKind(t, u.Whole(t.Context(), section([]byte("x"))), blobstore.ErrUnavailable)
 		blobtest.WantKind(t, u.Commit(t.Context(), 1), blobstore.ErrUnavailable)
 		blobtest.WantKind(t, d.copyWhole(t.Context(), "to", new("bucket/from")), blobstore.ErrUnavailable)
 		blobtest.WantKind(t, blobtest.ListError(t, blobstore.New(d)), blobstore.ErrUnavailable)

@@ -174,7 +174,7 @@ func (d *download) open(ctx context.Context, offset, length int64) (*exactReader
 	case r.Version != d.version || r.Total != d.total:
 		err = ErrOverwritten
 	case r.Length != length:
-		err = fmt.Errorf("the server answered a request for %d bytes with %d", length, r.Length)
+		err = fmt.Errorf("%w: the server answered a request for %d bytes with %d", fault.ErrUnavailable, length, r.Length)
 	default:
 		return body, nil
 	}

@@ -14,6 +14,9 @@ type Limits struct {
 	MaxParts int
 	Whole    int64 // a blob known to be no larger goes in one request
 	Parallel int   // requests at once, for one blob
+	// EqualParts says that all parts but the last must have one size, so those
+	// of a stream cannot grow.
+	EqualParts bool
 }
 
 // comfortablePart is large enough to hide a round trip, and small enough to
@@ -48,7 +51,7 @@ func (l Limits) streamPart(size int64, index int) int64 {
 		return l.smallestPart(size)
 	}
 	small := l.MaxParts / 5
-	if index < small {
+	if index < small || l.EqualParts {
 		return l.MinPart
 	}
 	doublings := int64(bits.Len64(uint64(ceilDiv(l.MaxPart, l.MinPart) - 1)))

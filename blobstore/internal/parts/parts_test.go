@@ -386,3 +386,13 @@ func TestPartSizesReachTheLimit(t *testing.T) {
 		}
 	}
 }
+
+func TestEqualPartsDoNotGrow(t *testing.T) {
+	limits := s3Limits
+	limits.EqualParts = true
+	for index := range limits.MaxParts {
+		if size := limits.streamPart(-1, index); size != limits.MinPart {
+			t.Fatalf("part %d has %d bytes", index, size)
+		}
+	}
+}

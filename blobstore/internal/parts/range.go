@@ -2,10 +2,11 @@ package parts
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
+
+	"github.com/claimbus/claimbus/internal/fault"
 )
 
 // Fetch asks for length bytes of a blob from offset. At or past the end, it
@@ -43,7 +44,7 @@ func HTTPRange(body io.ReadCloser, offset int64, contentLength *int64, contentRa
 		return r, nil
 	}
 	_ = body.Close()
-	return Range{}, errors.New("the server did not answer with the range that was asked for")
+	return Range{}, fmt.Errorf("%w: the server did not answer with the range that was asked for", fault.ErrUnavailable)
 }
 
 // Discard closes a range that was fetched only for its Total and Version. It
