@@ -75,7 +75,9 @@ func (f *fixture) receiveBare(url string) types.Message {
 }
 
 func TestMoto(t *testing.T) {
-	testEmulator(t, testsvc.Moto(t), nil, map[string]func(*fixture){"Peer": testPeer})
+	testEmulator(t, testsvc.Moto(t), nil, map[string]func(*fixture){
+		"PythonReads": testPythonReads, "PythonWrites": testPythonWrites, "Java": testJava,
+	})
 }
 
 func TestFauxqs(t *testing.T) {

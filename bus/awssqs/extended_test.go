@@ -1,13 +1,9 @@
 package awssqs_test
 
 import (
-	_ "embed"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
-	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"time"
@@ -21,7 +17,6 @@ import (
 	"github.com/claimbus/claimbus/bus"
 	. "github.com/claimbus/claimbus/bus/internal/queuetest" //nolint:revive // the tests' own vocabulary
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/internal/testsvc"
 )
 
 const (
@@ -219,41 +214,5 @@ func testForeignOptions(f *fixture) {
 	c = Open(f.T, fmt.Sprintf("%s&extended=%s&extended_queue=%s", f.proxy.url, f.bucket(), shared.Name))
 	if got := Await(c, c.FailOnce(c.Bus(), shared)); got.Text != "nine" {
 		f.T.Errorf("got %q", got)
-	}
-}
-
-//go:embed testdata/peer.mjs
-var peerScript string
-
-// peer runs the npm package sns-sqs-big-payload.
-func (f *fixture) peer(input string, args ...string) string {
-	cmd := testsvc.NodeScript(f.T, "sns-sqs-big-payload", "0.1.4", peerScript, append([]string{f.server.Endpoint}, args...)...)
-	cmd.Env, cmd.Stdin = append(os.Environ(), f.server.Env()...), strings.NewReader(input)
-	out, err := cmd.Output()
-	if failed, ok := errors.AsType[*exec.ExitError](err); ok {
-		f.T.Fatalf("%v\n%s", err, failed.Stderr)
-	}
-	Must(f.T, err)
-	return string(out)
-}
-
-func testPeer(f *fixture) {
-	bucket := f.bucket()
-	q, url := f.createQueue(nil)
-	c := Open(f.T, fmt.Sprintf("%s&lease=5m&extended=%s&extended_queue=%s", f.proxy.url, bucket, q.Name))
-	sent := Note{Text: strings.Repeat("é世🙂", 150_000)}
-	payload, err := json.Marshal(sent)
-	Must(f.T, err)
-
-	b := c.Bus()
-	_, err = b.Send(f.Ctx, q.Name, sent)
-	Must(f.T, err)
-	if got := f.peer("", "receive", url); got != string(payload) {
-		f.T.Errorf("the peer read %.100q", got)
-	}
-
-	f.peer(string(payload), "send", url, bucket)
-	if got := Await(c, c.FailOnce(b, q)); got != sent {
-		f.T.Errorf("the peer's message came as %.100q", got)
 	}
 }

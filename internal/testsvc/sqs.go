@@ -5,8 +5,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
-	"strings"
 	"testing"
 )
 
@@ -44,8 +42,7 @@ func startSQS(t testing.TB, variable string, command func(port int) *exec.Cmd) S
 	s := localS3(Address(port))
 	s.run(func() *Process {
 		cmd := command(port)
-		// To moto's botocore, an empty profile is one that is missing.
-		cmd.Env = slices.DeleteFunc(append(os.Environ(), s.Env()...), func(pair string) bool { return strings.HasPrefix(pair, "AWS_PROFILE=") })
+		cmd.Env = s.childEnv()
 		return Start(t, cmd).Await(Listening(Address(port)))
 	})
 	return SQS{s}

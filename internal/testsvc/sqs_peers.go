@@ -1,0 +1,59 @@
+package testsvc
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// PythonPeer returns a command that runs a script which may import AWS's
+// extended clients for SQS and SNS. Its first argument is the server's endpoint.
+func (s SQS) PythonPeer(ctx context.Context, t testing.TB, script string, args ...string) *exec.Cmd {
+	t.Helper()
+	python := filepath.Join(Conda(t, "python-3.12", "python=3.12", "pip"), "python")
+	dir := Install(t, "aws-extended-clients-python-1.0.1", "the tests fetch them with pip", func(dir string) *exec.Cmd {
+		return exec.Command(python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile", "--target", dir,
+			"amazon-sqs-extended-client==1.0.1", "amazon-sns-extended-client==1.0.1")
+	})
+	cmd := exec.CommandContext(ctx, python, append([]string{script, s.Endpoint}, args...)...)
+	cmd.Env = append(s.childEnv(), "PYTHONPATH="+dir)
+	return cmd
+}
+
+const javaPeerProject = `<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>test</groupId><artifactId>peer</artifactId><version>1</version>
+  <dependencyManagement><dependencies>
+    <dependency><groupId>software.amazon.awssdk</groupId><artifactId>bom</artifactId><version>2.59.7</version><type>pom</type><scope>import</scope></dependency>
+  </dependencies></dependencyManagement>
+  <dependencies>
+    <dependency><groupId>com.amazonaws</groupId><artifactId>amazon-sqs-java-extended-client-lib</artifactId><version>2.1.2</version></dependency>
+    <dependency><groupId>software.amazon.awssdk</groupId><artifactId>url-connection-client</artifactId></dependency>
+  </dependencies>
+</project>`
+
+// JavaPeer is [SQS.PythonPeer] for a Java source file and AWS's extended client for SQS.
+func (s SQS) JavaPeer(ctx context.Context, t testing.TB, source string, args ...string) *exec.Cmd {
+	t.Helper()
+	dir := Install(t, "aws-extended-client-java-2.1.2", "install a JDK and Maven, and the tests fetch it", func(dir string) *exec.Cmd {
+		project := filepath.Join(t.TempDir(), "pom.xml")
+		must(t, os.WriteFile(project, []byte(javaPeerProject), 0o600))
+		return exec.Command("mvn", "--batch-mode", "--quiet", "--file", project, "-DoutputDirectory="+dir,
+			"org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies")
+	})
+	options := []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "--class-path", filepath.Join(dir, "*"), source, s.Endpoint}
+	cmd := exec.CommandContext(ctx, "java", append(options, args...)...)
+	cmd.Env = s.childEnv()
+	return cmd
+}
+
+// childEnv is this process's environment with Env, for other languages' SDKs.
+// To them, an empty profile is one that is missing.
+func (s *S3) childEnv() []string {
+	env := slices.Concat(os.Environ(), s.Env(), []string{"AWS_DEFAULT_REGION=" + s3Region})
+	return slices.DeleteFunc(env, func(pair string) bool { return strings.HasPrefix(pair, "AWS_PROFILE=") })
+}
