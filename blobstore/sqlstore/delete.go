@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/blobstore/internal/parts"
+	"github.com/claimbus/claimbus/internal/sqldb"
 )
 
 // SQLite reads what it deletes, so these bound how long it holds the write lock.
@@ -30,9 +31,7 @@ func (d *driver) Delete(ctx context.Context, keys []string, errs []error) {
 func (d *driver) AbortUploads(ctx context.Context, idleSince time.Time, dryRun bool) (int, error) {
 	if dryRun {
 		var count int
-		err := d.step(ctx, func(ctx context.Context) error {
-			return d.prepared.QueryRowContext(ctx, d.queries.countIdle, idleSince.UnixMilli()).Scan(&count)
-		})
+		err := d.scan(ctx, d.queries.countIdle, []any{idleSince.UnixMilli()}, &count)
 		return count, err
 	}
 	count, err := d.exec(ctx, d.queries.discardIdle, idleSince.UnixMilli())
@@ -46,9 +45,7 @@ func (d *driver) AbortUploads(ctx context.Context, idleSince time.Time, dryRun b
 func (d *driver) sweep(ctx context.Context) error {
 	for {
 		var id int64
-		err := d.step(ctx, func(ctx context.Context) error {
-			return d.prepared.QueryRowContext(ctx, d.queries.nextDiscarded).Scan(&id)
-		})
+		err := d.scan(ctx, d.queries.nextDiscarded, nil, &id)
 		if errors.Is(err, sql.ErrNoRows) {
 			return nil
 		}
@@ -56,7 +53,7 @@ func (d *driver) sweep(ctx context.Context) error {
 			return err
 		}
 		err = d.write(ctx, func(ctx context.Context) error {
-			return d.queries.schema.Dialect.InTx(ctx, d.db, func(tx *sql.Tx) error {
+			return d.db.Transact(ctx, func(tx sqldb.Querier) error {
 				if _, err := tx.ExecContext(ctx, d.queries.deleteChunks, id, sweepBatch); err != nil {
 					return err
 				}

@@ -17,9 +17,7 @@ import (
 func (d *driver) Get(ctx context.Context, key string, offset int64) (io.ReadCloser, error) {
 	var id, size, chunks int64
 	var whole wholeReader
-	err := d.step(ctx, func(ctx context.Context) error {
-		return d.prepared.QueryRowContext(ctx, d.queries.getBlob, key).Scan(&id, &size, &chunks, &whole)
-	})
+	err := d.scan(ctx, d.queries.getBlob, []any{key}, &id, &size, &chunks, &whole)
 	switch {
 	case errors.Is(err, sql.ErrNoRows):
 		return nil, blobstore.ErrNotFound
@@ -39,6 +37,8 @@ func (d *driver) Get(ctx context.Context, key string, offset int64) (io.ReadClos
 }
 
 const rangesAhead = 3
+
+var errDamagedChunk = errors.New("a chunk is damaged")
 
 // wholeBuffers grow to the blobs that they have held, which are mostly far
 // smaller than a chunk.
@@ -82,9 +82,7 @@ type chunkReader struct {
 
 func (r *chunkReader) Read(p []byte) (int, error) {
 	if len(r.unread) == 0 {
-		err := r.driver.step(r.ctx, func(ctx context.Context) error {
-			return r.driver.prepared.QueryRowContext(ctx, r.driver.queries.getChunk, r.id, r.offset/chunkSize).Scan(r)
-		})
+		err := r.driver.scan(r.ctx, r.driver.queries.getChunk, []any{r.id, r.offset / chunkSize}, r)
 		if errors.Is(err, sql.ErrNoRows) {
 			return 0, parts.ErrOverwritten
 		}
@@ -102,7 +100,7 @@ func (r *chunkReader) Scan(column any) error {
 	data, _ := column.([]byte)
 	skip := int(r.offset % chunkSize)
 	if len(data) <= skip || len(data) > chunkSize {
-		return fmt.Errorf("chunk %d is damaged: it has %d bytes", r.offset/chunkSize, len(data))
+		return fmt.Errorf("%w: number %d has %d bytes", errDamagedChunk, r.offset/chunkSize, len(data))
 	}
 	if r.buffer == nil {
 		r.buffer = chunkBuffers.Get().(*[chunkSize]byte)

@@ -2,11 +2,13 @@ package sqlstore
 
 import (
 	"context"
+	"database/sql"
 	"iter"
 	"strings"
 	"time"
 
 	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/internal/sqldb"
 )
 
 const pageSize = 1000
@@ -28,7 +30,8 @@ func (d *driver) List(ctx context.Context, dir string) iter.Seq2[blobstore.Entry
 				if !yield(entry, nil) {
 					return
 				}
-				if from = entry.Key + "!"; entry.IsDir {
+				from = entry.Key + "!"
+				if entry.IsDir {
 					from = entry.Key + "0"
 				}
 			}
@@ -40,25 +43,24 @@ func (d *driver) List(ctx context.Context, dir string) iter.Seq2[blobstore.Entry
 }
 
 func (d *driver) listPage(ctx context.Context, folder, from, end string) (page []blobstore.Entry, err error) {
-	err = d.step(ctx, func(ctx context.Context) error {
-		rows, err := d.prepared.QueryContext(ctx, d.queries.listPage, from, end, len(folder), pageSize)
-		if err != nil {
+	scan := func(rows *sql.Rows) error {
+		var key string
+		var size, modified int64
+		if err := rows.Scan(&key, &size, &modified); err != nil {
 			return err
 		}
-		defer rows.Close()
-		for rows.Next() {
-			var key string
-			var size, modified int64
-			if err := rows.Scan(&key, &size, &modified); err != nil {
-				return err
-			}
-			if name, _, deeper := strings.Cut(key[len(folder):], "/"); deeper {
-				page = append(page, blobstore.Entry{Key: folder + name, IsDir: true})
-			} else {
-				page = append(page, blobstore.Entry{Key: key, Size: size, Modified: time.UnixMilli(modified)})
-			}
+		if name, _, deeper := strings.Cut(key[len(folder):], "/"); deeper {
+			page = append(page, blobstore.Entry{Key: folder + name, IsDir: true})
+		} else {
+			page = append(page, blobstore.Entry{Key: key, Size: size, Modified: time.UnixMilli(modified)})
 		}
-		return rows.Err()
+		return nil
+	}
+	err = d.step(ctx, func(ctx context.Context) error {
+		return d.db.Read(ctx, func(q sqldb.Querier) error {
+			page = nil
+			return sqldb.EachRow(ctx, q, d.queries.listPage, []any{from, end, len(folder), pageSize}, scan)
+		})
 	})
 	return page, err
 }

@@ -2,7 +2,6 @@ package sqlstore
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"io"
 	"math"
@@ -48,8 +47,10 @@ func (u *upload) writeChunk(ctx context.Context, body *io.SectionReader, store f
 
 func (u *upload) Whole(ctx context.Context, body *io.SectionReader) error {
 	return u.writeChunk(ctx, body, func(ctx context.Context, data []byte) error {
-		_, err := u.prepared.ExecContext(ctx, u.queries.putBlob, u.key, u.id, len(data), 0, data)
-		return err
+		return u.db.Write(ctx, u.db.Adding(ctx, func(q sqldb.Querier) error {
+			_, err := q.ExecContext(ctx, u.queries.putBlob, u.key, u.id, len(data), 0, data)
+			return err
+		}))
 	})
 }
 
@@ -60,7 +61,7 @@ func (u *upload) Begin(ctx context.Context) error {
 
 func (u *upload) Part(ctx context.Context, index int, body *io.SectionReader) error {
 	err := u.writeChunk(ctx, body, func(ctx context.Context, data []byte) error {
-		return u.queries.schema.Dialect.InTx(ctx, u.db, func(tx *sql.Tx) error {
+		return u.db.Transact(ctx, u.db.Adding(ctx, func(tx sqldb.Querier) error {
 			if _, err := tx.ExecContext(ctx, u.queries.putChunk, u.id, index, data); err != nil {
 				return err
 			}
@@ -70,7 +71,7 @@ func (u *upload) Part(ctx context.Context, index int, body *io.SectionReader) er
 				return errAborted
 			}
 			return err
-		})
+		}))
 	})
 	if err == nil {
 		u.size.Add(body.Size())
@@ -80,7 +81,7 @@ func (u *upload) Part(ctx context.Context, index int, body *io.SectionReader) er
 
 func (u *upload) Commit(ctx context.Context, count int) error {
 	err := u.write(ctx, func(ctx context.Context) error {
-		return u.queries.schema.Dialect.InTx(ctx, u.db, func(tx *sql.Tx) error {
+		return u.db.Transact(ctx, func(tx sqldb.Querier) error {
 			alive, err := sqldb.Changed(tx.ExecContext(ctx, u.queries.end, u.id))
 			if err != nil {
 				return err

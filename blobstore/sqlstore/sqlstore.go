@@ -49,7 +49,7 @@ func New(db *sql.DB, kind Dialect, config Config) (*blobstore.Store, error) {
 		return nil, errors.New("sqlstore: the timeout is negative")
 	}
 	return blobstore.New(&driver{
-		db: db, prepared: queries.schema.Dialect.Prepared(db), queries: queries, timeout: cmp.Or(config.Timeout, time.Minute),
+		db: queries.schema.Dialect.Use(db), queries: queries, timeout: cmp.Or(config.Timeout, time.Minute),
 		writers: semaphore.NewWeighted(queries.writers), buffers: semaphore.NewWeighted(queries.writers + 4),
 	}), nil
 }
@@ -65,8 +65,7 @@ func Schema(kind Dialect, config Config) (string, error) {
 }
 
 type driver struct {
-	db       *sql.DB
-	prepared *sqldb.Prepared
+	db       *sqldb.DB
 	queries  *queries
 	timeout  time.Duration
 	migrated atomic.Bool
@@ -77,7 +76,7 @@ type driver struct {
 }
 
 func (d *driver) Close() error {
-	d.prepared.Close()
+	d.db.Close()
 	return nil
 }
 
@@ -95,10 +94,17 @@ func (d *driver) step(ctx context.Context, run func(context.Context) error) erro
 	case sqldb.Undefined(err):
 		d.migrated.Store(false)
 		return fmt.Errorf("%w: the store's tables are missing: %w", blobstore.ErrUnavailable, err)
-	case missingDatabase(err):
-		return fmt.Errorf("%w: %w", blobstore.ErrUnavailable, err)
+	case errors.Is(err, errAborted), errors.Is(err, errDamagedChunk):
+		return err
 	}
 	return sqldb.Classify(ctx, err)
+}
+
+// scan reads one row.
+func (d *driver) scan(ctx context.Context, query string, args []any, columns ...any) error {
+	return d.step(ctx, func(ctx context.Context) error {
+		return d.db.Read(ctx, func(q sqldb.Querier) error { return q.QueryRowContext(ctx, query, args...).Scan(columns...) })
+	})
 }
 
 // write is a step that changes something.
@@ -112,9 +118,11 @@ func (d *driver) write(ctx context.Context, run func(context.Context) error) err
 
 // exec writes with one statement, and returns the number of rows that changed.
 func (d *driver) exec(ctx context.Context, statement string, args ...any) (changed int64, err error) {
-	err = d.write(ctx, func(ctx context.Context) (err error) {
-		changed, err = sqldb.Changed(d.prepared.ExecContext(ctx, statement, args...))
-		return err
+	err = d.write(ctx, func(ctx context.Context) error {
+		return d.db.Write(ctx, func(q sqldb.Querier) (err error) {
+			changed, err = sqldb.Changed(q.ExecContext(ctx, statement, args...))
+			return err
+		})
 	})
 	return changed, err
 }
@@ -123,17 +131,9 @@ func (d *driver) migrate(ctx context.Context) error {
 	if d.migrated.Load() {
 		return nil
 	}
-	if err := d.queries.schema.Migrate(ctx, d.db); err != nil {
+	if err := d.queries.schema.Migrate(ctx, d.db.Pool); err != nil {
 		return err
 	}
 	d.migrated.Store(true)
 	return nil
-}
-
-func missingDatabase(err error) bool {
-	refusal, ok := errors.AsType[interface {
-		error
-		SQLState() string
-	}](err)
-	return ok && refusal.SQLState() == "3D000"
 }

@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/internal/staging"
@@ -33,29 +32,80 @@ func (in *Inbox) Middleware(next bus.HandleFunc) bus.HandleFunc {
 	}
 }
 
-func (in *Inbox) begin(ctx context.Context) (*sql.Tx, error) {
-	return in.db.BeginTx(ctx, &sql.TxOptions{Isolation: in.config.Isolation})
+// begin starts a transaction whose commit is durable, since the message is
+// acknowledged next. end rolls it back unless it was committed.
+func (in *Inbox) begin(ctx context.Context) (tx *sql.Tx, end func(), err error) {
+	options := &sql.TxOptions{Isolation: in.config.Isolation}
+	if in.kind == Postgres {
+		tx, err = in.db.BeginTx(ctx, options)
+		return tx, func() { _ = tx.Rollback() }, err
+	}
+	conn, err := in.db.Conn(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	restore, err := sqldb.SyncCommits(ctx, conn)
+	if err != nil {
+		_ = conn.Close()
+		return nil, nil, err
+	}
+	release := func() {
+		restore()
+		_ = conn.Close()
+	}
+	tx, err = conn.BeginTx(ctx, options)
+	if err != nil {
+		release()
+		return nil, nil, err
+	}
+	return tx, func() {
+		_ = tx.Rollback()
+		release()
+	}, nil
 }
 
-func (in *Inbox) handle(ctx context.Context, m *bus.Incoming, next bus.HandleFunc) error {
+var errNoID = errors.New("inbox: the message came with no ID, so its repeats cannot be recognized: " +
+	"have its producer set the broker's message ID, name the header that holds one in bus.Config.IDHeader, or derive one in inbox.Config.Key")
+
+func (in *Inbox) keyOf(m *bus.Incoming) (key, error) {
+	id := m.ID
+	if m.Anonymous {
+		id = ""
+		if in.config.Key != nil {
+			id = in.config.Key(m)
+		}
+	}
+	if id == "" {
+		return key{}, bus.Permanent(errNoID)
+	}
+	if len(id) > longestID {
+		id = digest(id, "") // an index takes no long keys
+	}
 	// A queue has one name here, however its endpoint wrote it.
 	route, err := in.bus.Transport().Route(transport.Address{Name: m.Queue})
+	return key{endpoint: route.Name, id: id, kind: m.Type, topic: m.Topic}, err
+}
+
+const longestID = 1024
+
+func (in *Inbox) handle(ctx context.Context, m *bus.Incoming, next bus.HandleFunc) error {
+	key, err := in.keyOf(m)
 	if err != nil {
 		return err
 	}
-	if in.turn != nil && in.config.Outbox == nil && in.refusal == nil {
+	if in.kind == SQLite && in.config.Outbox == nil && in.refusal == nil {
 		if in.refusal, err = in.newRefusal(ctx); err != nil {
 			return unavailable(ctx, "reading the schema", err)
 		}
 	}
-	tx, err := in.begin(ctx)
+	tx, end, err := in.begin(ctx)
 	if err != nil {
 		return unavailable(ctx, "starting a transaction", err)
 	}
-	defer func() { _ = tx.Rollback() }()
+	defer end()
 
 	// First, so that a concurrent duplicate waits here to see how this one ends.
-	first, err := in.table.record(ctx, tx, route.Name, m.ID, in.config.Window)
+	first, err := in.table.record(ctx, tx, key, in.config.Window)
 	if err != nil {
 		return unavailable(ctx, "recording the message", err)
 	}
@@ -64,15 +114,23 @@ func (in *Inbox) handle(ctx context.Context, m *bus.Incoming, next bus.HandleFun
 		return nil
 	}
 	if err := next(in.within(ctx, tx), m); err != nil {
-		return blame(ctx, tx, err)
+		return rollBack(ctx, tx, err)
 	}
-	if err := tx.Commit(); errors.Is(err, sql.ErrTxDone) && ctx.Err() == nil {
+	return commit(ctx, tx)
+}
+
+func commit(ctx context.Context, tx *sql.Tx) error {
+	err := tx.Commit()
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, sql.ErrTxDone) && ctx.Err() == nil:
 		return errors.New("inbox: the handler ended its transaction, and must leave that to the inbox")
-	} else if err != nil {
-		// If it did commit, the retry is dropped.
-		return fmt.Errorf("inbox: committing: %w", sqldb.Classify(ctx, err))
+	case sqldb.Rejected(err):
+		return fmt.Errorf("inbox: committing: %w", err)
 	}
-	return nil
+	// If it did commit, the retry is dropped.
+	return fmt.Errorf("inbox: committing: %w", sqldb.Classify(ctx, err))
 }
 
 // within returns the handler's context.
@@ -93,19 +151,14 @@ func unavailable(ctx context.Context, step string, err error) error {
 	return bus.Unavailable(fmt.Errorf("inbox: %s: %w", step, sqldb.Classify(ctx, err)))
 }
 
-// blame rolls tx back, and marks a handler's error as an outage if the database
-// caused it. The error alone cannot tell: a broken connection may be anyone's.
-func blame(ctx context.Context, tx *sql.Tx, err error) error {
+// rollBack marks a handler's error as an outage if the database caused it. The
+// error alone seldom tells: a broken connection may be anyone's.
+func rollBack(ctx context.Context, tx *sql.Tx, err error) error {
 	rollback := tx.Rollback()
 	if ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
 		return err // a query that is cancelled takes its connection with it
 	}
-	state, ok := errors.AsType[interface {
-		error
-		SQLState() string
-	}](err)
-	conflict := ok && strings.HasPrefix(state.SQLState(), "40") // a deadlock or a serialization failure
-	if conflict || errors.Is(sqldb.Classify(ctx, rollback), bus.ErrUnavailable) {
+	if sqldb.Strained(err) || sqldb.Broken(rollback) {
 		return bus.Unavailable(err)
 	}
 	return err

@@ -1,6 +1,7 @@
 // Package inbox runs each handler in a database transaction, on PostgreSQL or
 // SQLite, and drops the messages that its endpoint has already handled. What a
-// handler does in that transaction happens exactly once.
+// handler does in that transaction happens exactly once. Two messages are the
+// same if they have the same ID, type and topic.
 //
 // The package imports no database driver.
 package inbox
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/bus"
+	"github.com/claimbus/claimbus/bus/internal/staging"
 	"github.com/claimbus/claimbus/bus/outbox"
 	"github.com/claimbus/claimbus/internal/sqldb"
 )
@@ -37,6 +39,10 @@ type Config struct {
 	// Window is how long, at least, repeats of a handled message are dropped. The
 	// default is 14 days.
 	Window time.Duration
+	// Key names a message that came with no ID, for example by its headers. If it is
+	// nil or returns "", such a message becomes a dead letter, because its repeats
+	// could not be told from new messages.
+	Key func(*bus.Incoming) string
 	// Isolation is that of the transactions. The default is the database's.
 	Isolation sql.IsolationLevel
 	// TablePrefix starts the name of the table. The default is "claimbus_".
@@ -48,6 +54,7 @@ type Config struct {
 type Inbox struct {
 	bus    *bus.Bus
 	db     *sql.DB
+	kind   Dialect
 	config Config
 	table  table
 	// turn lines up SQLite's writers here, where none of them times out.
@@ -77,18 +84,17 @@ func New(ctx context.Context, b *bus.Bus, db *sql.DB, kind Dialect, config Confi
 	if err != nil {
 		return nil, fmt.Errorf("inbox: %w", err)
 	}
-	in := &Inbox{bus: b, db: db, config: config, table: table}
+	in := &Inbox{bus: b, db: db, kind: kind, config: config, table: table}
 	if kind == SQLite {
 		in.turn = make(chan struct{}, 1)
 	}
 	// An isolation level that the database lacks would otherwise look like an outage.
-	tx, err := in.begin(ctx)
-	if err == nil {
-		err = tx.Rollback()
-	}
+	_, end, err := in.begin(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("inbox: %w", sqldb.Classify(ctx, err))
 	}
+	end()
+	staging.WarnOfFlaw(ctx, b, sqldb.Dialect(kind).Use(db))
 	return in, nil
 }
 

@@ -182,7 +182,7 @@ func testWindow(t *testing.T, open func() st.Database) {
 
 	st.Must(t, short.deliver("short", "a", effect))
 	expire(2500)
-	if n, err := long.Clean(t.Context()); n != 2501 || err != nil {
+	if n, err := long.Clean(t.Context()); n != 2502 || err != nil {
 		t.Errorf("Clean = %d, %v", n, err)
 	}
 	st.Must(t, long.deliver("long", "a", effect))
@@ -195,7 +195,7 @@ func testWindow(t *testing.T, open func() st.Database) {
 	for range 3 {
 		st.Must(t, fresh.deliver("long", "a", effect))
 	}
-	long.want("claimbus_inbox", 1)
+	long.want("claimbus_inbox", 2)
 }
 
 func testOutage(t *testing.T, open func() st.Database) {
@@ -254,7 +254,7 @@ func testVersions(t *testing.T, open func() st.Database) {
 	st.Must(t, err)
 	db.Do(t, script)
 	st.Must(t, newFixture(t, db, nil, config).deliver("billing", "order-7", effect))
-	f.want("shop_inbox", 1)
+	f.want("shop_inbox", 2)
 
 	db.Do(t, "UPDATE claimbus_schema SET version = 99")
 	if _, err := inbox.New(t.Context(), f.bus, db.DB, db.Kind, inbox.Config{}); !errors.Is(err, transport.ErrNewerFormat) {

@@ -3,7 +3,9 @@ package inbox
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"database/sql"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -11,12 +13,28 @@ import (
 	"github.com/claimbus/claimbus/internal/sqldb"
 )
 
+// A handled message leaves two rows with the same expiry:
+//
+//   - Its ID row has the endpoint and the ID. It is the lock for which
+//     duplicates wait, and all that a program knows which ignores types.
+//   - Its type row has no endpoint. Its id is a digest of the ID row's key and
+//     then one of the type and topic, so the type rows of one ID lie together.
+//
+// An ID row with no type row of the same expiry was written by a program that
+// ignores types. It stands for every type, since nobody knows which it was.
+
 // table is the SQL for one dialect and prefix. Each row has its own expiry, by
 // the database's clock, so inboxes with different windows can share a table.
 type table struct {
 	schema sqldb.Schema
-	insert string // endpoint, ID, window in milliseconds
-	clean  string // limit
+	// These take the endpoint and the ID, and then:
+	insertID   string // the window in milliseconds
+	lockID     string
+	extendID   string // the window, and the first and last id that its type rows may have
+	insertType string // the type row's id; it keeps a row that exists
+	upsertType string // the same, but it replaces one
+
+	clean string // limit
 }
 
 func newTable(kind Dialect, prefix string) (table, error) {
@@ -24,68 +42,81 @@ func newTable(kind Dialect, prefix string) (table, error) {
 	if err := sqldb.CheckPrefix(prefix); err != nil {
 		return table{}, err
 	}
-	var create, insert, clean string
+	var create, clean, now, expiry, greatest string
+	placeholder := "$"
 	switch kind {
 	case SQLite:
-		const now = "CAST(unixepoch('subsec') * 1000 AS INTEGER)"
+		now = "CAST(unixepoch('subsec') * 1000 AS INTEGER)"
+		expiry = now + " + $3"
+		greatest = "max"
+		placeholder = "?" // some drivers number $2 by its position
 		create = "CREATE TABLE @inbox (endpoint TEXT, id BLOB, expires_at INTEGER NOT NULL, PRIMARY KEY (endpoint, id)) WITHOUT ROWID"
-		insert = "INSERT INTO @inbox VALUES (?1, ?2, " + now + " + ?3) ON CONFLICT DO NOTHING"
-		clean = "DELETE FROM @inbox WHERE (endpoint, id) IN (SELECT endpoint, id FROM @inbox WHERE expires_at < " + now + " LIMIT ?1)"
+		clean = "DELETE FROM @inbox WHERE (endpoint, id) IN (SELECT endpoint, id FROM @inbox WHERE expires_at < " + now + " LIMIT $1)"
 	case Postgres:
+		now = "statement_timestamp()"
+		expiry = now + " + $3::bigint * interval '1 millisecond'"
+		greatest = "greatest"
 		create = `CREATE TABLE @inbox (endpoint text COLLATE "C", id bytea, expires_at timestamptz NOT NULL, PRIMARY KEY (endpoint, id))`
-		insert = "INSERT INTO @inbox VALUES ($1, $2, statement_timestamp() + $3::bigint * interval '1 millisecond') ON CONFLICT DO NOTHING"
 		clean = `DELETE FROM @inbox WHERE ctid = ANY (ARRAY(
 			SELECT ctid FROM @inbox WHERE expires_at < statement_timestamp() ORDER BY expires_at LIMIT $1 FOR UPDATE SKIP LOCKED))`
 	default:
 		return table{}, fmt.Errorf("unknown dialect %q", kind)
 	}
-	named := strings.NewReplacer("@", prefix).Replace
-	version1 := named(create + ";\nCREATE INDEX @inbox_expiry ON @inbox (expires_at)")
+	const (
+		idRow      = " WHERE endpoint = $1 AND id = $2"
+		insertType = "INSERT INTO @inbox SELECT '', $3, expires_at FROM @inbox" + idRow + " ON CONFLICT (endpoint, id) DO "
+	)
+	expand := strings.NewReplacer("@", prefix, "$", placeholder).Replace
+	version1 := expand(create + ";\nCREATE INDEX @inbox_expiry ON @inbox (expires_at)")
 	return table{
-		schema: sqldb.Schema{Dialect: sqldb.Dialect(kind), Component: prefix + "inbox", Steps: []string{version1}},
-		insert: named(insert), clean: named(clean),
+		schema:   sqldb.Schema{Dialect: sqldb.Dialect(kind), Component: prefix + "inbox", Steps: []string{version1}},
+		insertID: expand("INSERT INTO @inbox VALUES ($1, $2, " + expiry + ") ON CONFLICT DO NOTHING"),
+		lockID:   expand("UPDATE @inbox SET expires_at = expires_at" + idRow),
+		// Once the ID row has expired, its type rows may have been cleaned before it.
+		extendID: expand("UPDATE @inbox SET expires_at = " + greatest + "(expires_at, " + expiry + ")" + idRow + " AND (expires_at < " + now +
+			" OR expires_at IN (SELECT expires_at FROM @inbox WHERE endpoint = '' AND id BETWEEN $4 AND $5))"),
+		insertType: expand(insertType + "NOTHING"),
+		upsertType: expand(insertType + "UPDATE SET expires_at = excluded.expires_at"),
+		clean:      expand(clean),
 	}, nil
 }
 
-// record reports whether the endpoint had no record of the ID.
-func (t table) record(ctx context.Context, tx *sql.Tx, endpoint, id string, window time.Duration) (bool, error) {
-	n, err := sqldb.Changed(tx.ExecContext(ctx, t.insert, endpoint, []byte(id), window.Milliseconds()+1))
-	return n > 0, err
+// key is what makes two deliveries the same message.
+type key struct{ endpoint, id, kind, topic string }
+
+const digestSize = 16
+
+func digest(a, b string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d:%s%s", len(a), a, b))
+	return string(sum[:digestSize])
 }
 
-const (
-	cleanEvery   = time.Minute
-	cleanBatch   = 1000
-	cleanTimeout = 10 * time.Second
-)
+var errJustCleaned = errors.New("its ID's record expired at this moment")
 
-// cleanIfDue deletes one batch of expired records. After a full batch, the next
-// message deletes another, so cleaning keeps up with any traffic.
-func (in *Inbox) cleanIfDue(ctx context.Context) {
-	last, now := in.cleanedAt.Load(), time.Now().UnixNano()
-	if time.Duration(now-last).Abs() < cleanEvery || !in.cleanedAt.CompareAndSwap(last, now) {
-		return
+// record reports whether there was no record of the message. If there was, roll tx back.
+func (t table) record(ctx context.Context, tx *sql.Tx, k key, window time.Duration) (first bool, err error) {
+	changes := func(statement string, args ...any) (bool, error) {
+		n, err := sqldb.Changed(tx.ExecContext(ctx, statement, append([]any{k.endpoint, []byte(k.id)}, args...)...))
+		return n > 0, err
 	}
-	limited, cancel := context.WithTimeout(ctx, cleanTimeout)
-	defer cancel()
-	n, err := sqldb.Changed(in.db.ExecContext(limited, in.table.clean, cleanBatch))
-	if err != nil && ctx.Err() == nil {
-		in.bus.Logger().Warn("claimbus: cannot delete the inbox's expired records", "error", err)
-	}
-	if n == cleanBatch {
-		in.cleanedAt.Store(0)
-	}
-}
+	milliseconds := window.Milliseconds() + 1
+	ofID := digest(k.endpoint, k.id)
+	typeRow := []byte(ofID + digest(k.kind, k.topic))
 
-// Clean deletes the records whose window has passed, and returns their number.
-// An inbox that handles messages does so by itself.
-func (in *Inbox) Clean(ctx context.Context) (deleted int64, err error) {
-	for {
-		n, err := sqldb.Changed(in.db.ExecContext(ctx, in.table.clean, cleanBatch))
-		if deleted += n; err != nil {
-			return deleted, fmt.Errorf("inbox: cleaning: %w", sqldb.Classify(ctx, err))
-		} else if n < cleanBatch {
-			return deleted, nil
-		}
+	newID, err := changes(t.insertID, milliseconds)
+	if err != nil {
+		return false, err
 	}
+	if newID {
+		return changes(t.upsertType, typeRow)
+	}
+	// A statement that waits for a lock does not see what its holder inserted. So
+	// the lock has a statement of its own.
+	if locked, err := changes(t.lockID); !locked {
+		return false, cmp.Or(err, errJustCleaned)
+	}
+	if typed, err := changes(t.extendID, milliseconds, []byte(ofID), []byte(ofID+strings.Repeat("\xff", digestSize))); !typed {
+		return false, err
+	}
+	return changes(t.insertType, typeRow)
 }

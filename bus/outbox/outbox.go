@@ -61,7 +61,8 @@ func New(ctx context.Context, b *bus.Bus, db *sql.DB, kind Dialect, config Confi
 	}
 	if err == nil && kind == SQLite {
 		var shared bool
-		if shared, err = staging.SharesStore(ctx, b, db); shared {
+		shared, err = staging.SharesStore(ctx, b, db)
+		if shared {
 			err = errors.New("this SQLite file is also a blob store, which cannot be written while a transaction is open: keep blobs in another file")
 		}
 	}
@@ -78,7 +79,7 @@ func Schema(kind Dialect, config Config) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("outbox: %w", err)
 	}
-	return table.Script()
+	return table.Script(), nil
 }
 
 // Send is [bus.Bus.Send] inside tx. Blobs are stored at once, and are left to

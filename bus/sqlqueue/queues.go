@@ -2,11 +2,11 @@ package sqlqueue
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
-	"slices"
+	"time"
 
+	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/sqldb"
 )
@@ -23,87 +23,104 @@ func (t *Transport) Declare(ctx context.Context, queue string, topics []string) 
 	if t.open.Err() != nil {
 		return errClosed
 	}
-	err := t.dialect.schema.Migrate(ctx, t.db)
-	if t.checked.Store(err == nil); err == nil {
-		err = t.inTx(ctx, func(exec func(string, ...any)) {
-			exec("INSERT INTO @queues VALUES ($1) ON CONFLICT DO NOTHING", queue)
-			// In one order, so that two processes cannot deadlock.
-			for _, topic := range slices.Sorted(slices.Values(topics)) {
-				exec("INSERT INTO @subscriptions VALUES ($1, $2) ON CONFLICT DO NOTHING", topic, queue)
-			}
-		})
+	return aboutQueue(queue, t.table.Declare(ctx, queue, topics))
+}
+
+func (t *Transport) checkQueue(ctx context.Context, queue string) error {
+	err := t.check(ctx)
+	if err == nil {
+		_, err = t.table.NextDue(ctx, queue)
 	}
-	return explain(ctx, transport.Address{Name: queue}, err)
+	return aboutQueue(queue, err)
+}
+
+// ifTables runs f, unless the database has no tables and so nothing for it to find.
+func (t *Transport) ifTables(ctx context.Context, f func() error) error {
+	err := t.check(ctx)
+	if errors.Is(err, sqldb.ErrNoSchema) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return f()
 }
 
 // Remove implements [transport.Remover]. A missing queue is not an error.
 func (t *Transport) Remove(ctx context.Context, queue string) error {
-	err := t.recheckSchema(ctx)
-	if errors.Is(err, sqldb.ErrNoSchema) {
-		return nil
+	if err := checkNames(queue); err != nil {
+		return err
 	}
-	if err == nil {
-		err = t.inTx(ctx, func(exec func(string, ...any)) {
-			exec("DELETE FROM @queues WHERE name = $1", queue)
-			exec("DELETE FROM @subscriptions WHERE queue = $1", queue)
-			exec("DELETE FROM @messages WHERE queue = $1", queue)
-		})
-	}
-	return explain(ctx, transport.Address{Name: queue}, err)
+	return aboutQueue(queue, t.ifTables(ctx, func() error { return t.table.Remove(ctx, queue) }))
 }
 
-// inTx runs statements in one transaction, up to the first that fails.
-func (t *Transport) inTx(ctx context.Context, statements func(exec func(query string, args ...any))) error {
-	return t.write(ctx, func(conn *sql.Conn) error {
-		return t.dialect.schema.Dialect.InTx(ctx, conn, func(tx *sql.Tx) (err error) {
-			statements(func(query string, args ...any) {
-				if err == nil {
-					_, err = tx.ExecContext(ctx, named(t.config.TablePrefix, query), args...)
-				}
-			})
-			return err
-		})
+// Unsubscribe implements [transport.Unsubscriber].
+func (t *Transport) Unsubscribe(ctx context.Context, queue, topic string) error {
+	if err := checkNames(queue, topic); err != nil {
+		return err
+	}
+	return aboutQueue(queue, t.ifTables(ctx, func() error { return t.table.Unsubscribe(ctx, queue, topic) }))
+}
+
+// Subscribers implements [transport.SubscriberLister].
+func (t *Transport) Subscribers(ctx context.Context, topic string) (queues []string, err error) {
+	if err := checkNames(topic); err != nil {
+		return nil, err
+	}
+	err = t.ifTables(ctx, func() (err error) {
+		queues, err = t.table.Subscribers(ctx, topic)
+		return err
 	})
-}
-
-// recheckSchema notices that a newer program has migrated the tables.
-func (t *Transport) recheckSchema(ctx context.Context) error {
-	t.checked.Store(false)
-	return t.checkSchema(ctx, t.db)
-}
-
-func (t *Transport) checkQueue(ctx context.Context, queue string) error {
-	err := t.recheckSchema(ctx)
-	if err == nil {
-		_, err = t.nextDue(ctx, queue)
-	}
-	return explain(ctx, transport.Address{Name: queue}, err)
+	return queues, about(transport.Address{Name: topic, Topic: true}, err)
 }
 
 // Ready counts up to 100,000 messages.
-func (t *Transport) Ready(ctx context.Context, queue string) (n int, err error) {
-	if err = t.recheckSchema(ctx); err == nil {
-		err = t.db.QueryRowContext(ctx, named(t.config.TablePrefix, `SELECT (SELECT count(*) FROM (
-			SELECT 1 FROM @messages WHERE queue = $1 AND visible_at <= `+t.dialect.now+` LIMIT 100000) AS ready)
-			FROM @queues WHERE name = $1`), queue).Scan(&n)
+func (t *Transport) Ready(ctx context.Context, queue string) (int, error) {
+	if err := t.check(ctx); err != nil {
+		return 0, aboutQueue(queue, err)
 	}
-	if errors.Is(err, sql.ErrNoRows) {
-		err = transport.ErrNoRoute
+	n, err := t.table.Ready(ctx, queue)
+	return n, aboutQueue(queue, err)
+}
+
+// Oldest implements [transport.Ager].
+func (t *Transport) Oldest(ctx context.Context, queue string) (time.Time, error) {
+	if err := t.checkQueue(ctx, queue); err != nil {
+		return time.Time{}, err
 	}
-	return n, explain(ctx, transport.Address{Name: queue}, err)
+	oldest, err := t.table.Oldest(ctx, queue)
+	return oldest, aboutQueue(queue, err)
 }
 
 // Ping implements [transport.Pinger].
 func (t *Transport) Ping(ctx context.Context) error {
-	if err := t.recheckSchema(ctx); err != nil && !errors.Is(err, sqldb.ErrNoSchema) {
+	if err := t.check(ctx); err != nil && !errors.Is(err, sqldb.ErrNoSchema) {
 		return err
 	}
-	var writable bool
-	err := t.db.QueryRowContext(ctx, t.dialect.writable).Scan(&writable)
+	writable, err := t.table.Writable(ctx)
 	if err == nil && !writable {
 		return fmt.Errorf("%w: the database is read-only", transport.ErrUnavailable)
 	}
-	return sqldb.Classify(ctx, err)
+	return err
+}
+
+// Inspect implements [transport.Inspector].
+func (t *Transport) Inspect(ctx context.Context, _ string) ([]blobstore.Finding, error) {
+	flaw, err := t.table.DB().Flaw(ctx)
+	if flaw == nil {
+		return nil, err
+	}
+	return []blobstore.Finding{{Problem: flaw.Problem, Fix: flaw.Fix}}, nil
+}
+
+// IdentifyBroker tells a database from its copies, unless they are snapshots of
+// its disk.
+func (t *Transport) IdentifyBroker(ctx context.Context, _ transport.Address) (transport.Broker, error) {
+	location, err := t.table.Locate(ctx)
+	if err != nil {
+		return transport.Broker{}, err
+	}
+	return transport.Broker{ID: location.ID, Name: location.Name}, nil
 }
 
 // Topology implements [transport.Planner]. Each resource's "sql" setting creates it.
@@ -111,18 +128,5 @@ func (t *Transport) Topology(queue string, topics []string) ([]transport.Resourc
 	if err := checkNames(append([]string{queue}, topics...)...); err != nil {
 		return nil, err
 	}
-	prefix, schema := t.config.TablePrefix, t.dialect.schema
-	plan := []transport.Resource{
-		{Kind: "schema", Name: schema.Component, Settings: map[string]string{"sql": schema.Script()}},
-		{Kind: "queue", Name: queue, Settings: map[string]string{
-			"sql": fmt.Sprintf("INSERT INTO %squeues VALUES (%s) ON CONFLICT DO NOTHING;", prefix, sqldb.Literal(queue)),
-		}},
-	}
-	for _, topic := range topics {
-		plan = append(plan, transport.Resource{Kind: "subscription", Name: topic, Settings: map[string]string{
-			"queue": queue,
-			"sql":   fmt.Sprintf("INSERT INTO %ssubscriptions VALUES (%s, %s) ON CONFLICT DO NOTHING;", prefix, sqldb.Literal(topic), sqldb.Literal(queue)),
-		}})
-	}
-	return plan, nil
+	return t.table.Topology(queue, topics), nil
 }

@@ -45,21 +45,33 @@ func (s Schema) Check(ctx context.Context, db Querier) error {
 	return nil
 }
 
-// version asks the catalog first, because a failed statement would abort a
-// caller's transaction.
 func (s Schema) version(ctx context.Context, db Querier) (version int, err error) {
-	query := "SELECT EXISTS (SELECT 1 FROM sqlite_master WHERE name = 'claimbus_schema')"
-	if s.Dialect == Postgres {
-		query = "SELECT to_regclass('claimbus_schema') IS NOT NULL"
-	}
-	var exists bool
-	if err = db.QueryRowContext(ctx, query).Scan(&exists); exists {
+	// First, because a failed statement would abort a caller's transaction.
+	exists, err := s.hasVersions(ctx, db)
+	if exists {
 		err = db.QueryRowContext(ctx, "SELECT coalesce(max(version), 0) FROM claimbus_schema WHERE component = $1", s.Component).Scan(&version)
 	}
 	if err != nil {
 		return 0, fmt.Errorf("read the version of schema %s: %w", s.Component, Classify(ctx, err))
 	}
 	return version, s.refuseUnknown(version)
+}
+
+func (s Schema) hasVersions(ctx context.Context, db Querier) (exists bool, err error) {
+	if s.Dialect == SQLite {
+		err = db.QueryRowContext(ctx, "SELECT EXISTS (SELECT 1 FROM sqlite_master WHERE name = 'claimbus_schema')").Scan(&exists)
+		return exists, err
+	}
+	// PostgreSQL passes over a schema that the role may not use, as if it were empty.
+	var forbidden sql.NullString
+	err = db.QueryRowContext(ctx, `SELECT to_regclass('claimbus_schema') IS NOT NULL, (
+		SELECT min(nspname::text) FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+		WHERE relname = 'claimbus_schema' AND NOT has_schema_privilege(n.oid, 'USAGE')
+		AND nspname = ANY (string_to_array(translate(current_setting('search_path'), '" ', ''), ',')))`).Scan(&exists, &forbidden)
+	if err == nil && !exists && forbidden.Valid {
+		return false, fmt.Errorf("%w: the role needs USAGE on the schema %q", fault.ErrDenied, forbidden.String)
+	}
+	return exists, err
 }
 
 func (s Schema) refuseUnknown(version int) error {
@@ -99,7 +111,7 @@ func (s Schema) migrate(ctx context.Context, db *sql.DB) error {
 		var version int
 		err := tx.QueryRowContext(ctx, `INSERT INTO claimbus_schema VALUES ($1, 0)
 			ON CONFLICT (component) DO UPDATE SET component = excluded.component RETURNING version`, s.Component).Scan(&version)
-		if err = errors.Join(err, s.refuseUnknown(version)); err != nil {
+		if err := errors.Join(err, s.refuseUnknown(version)); err != nil {
 			return err
 		}
 		for _, step := range s.Steps[version:] {

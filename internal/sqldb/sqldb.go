@@ -1,6 +1,11 @@
 // Package sqldb holds what the components that keep data in SQL share: the
-// dialects, versioned schemas and the kinds of error. It imports no driver; its
-// subpackages open databases by URL.
+// dialects, versioned schemas, the kinds of error, and [DB], through which they
+// run their statements. It imports no driver; its subpackages open databases by
+// URL.
+//
+// A component may be given the user's own pool, behind a connection pooler, with
+// one connection. So nothing here keeps a setting or a lock past a transaction,
+// or asks for a connection while it holds one.
 //
 // Both dialects take $1, $2 as placeholders.
 package sqldb
@@ -57,6 +62,36 @@ func Changed(result sql.Result, err error) (int64, error) {
 		return 0, err
 	}
 	return result.RowsAffected()
+}
+
+// EachRow runs a query, and calls scan for each row.
+func EachRow(ctx context.Context, q Querier, query string, args []any, scan func(*sql.Rows) error) error {
+	rows, err := q.QueryContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := scan(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+// Column returns the values of a query that has one column.
+func Column[T any](ctx context.Context, q Querier, query string, args ...any) ([]T, error) {
+	var values []T
+	err := EachRow(ctx, q, query, args, func(rows *sql.Rows) error {
+		var value T
+		err := rows.Scan(&value)
+		values = append(values, value)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return values, nil
 }
 
 // A prefix leaves 23 of PostgreSQL's 63 bytes for the rest of a name.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/bus"
+	"github.com/claimbus/claimbus/bus/internal/queuetable"
 	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
@@ -25,8 +26,8 @@ const (
 // batch is leased rows on their way to the broker.
 type batch struct {
 	*Table
-	source source
-	rows   []*transport.Delivery
+	reader *queuetable.Reader
+	leased []*transport.Delivery
 	probe  bool
 }
 
@@ -53,7 +54,7 @@ func (b *batch) forwardLeased(ctx context.Context) []error {
 	renewing.Go(func() {
 		// A lease that is lost costs a duplicate, and no more.
 		for pause.For(ctx, b.config.Lease/3) == nil {
-			b.source.Settle(ctx, transport.Extend, b.rows, make([]error, len(b.rows)))
+			b.reader.Settle(ctx, transport.Extend, b.leased, make([]error, len(b.leased)))
 		}
 	})
 	return b.forward(ctx)
@@ -67,10 +68,11 @@ func (b *batch) forward(ctx context.Context) []error {
 	stalled := time.AfterFunc(patience, cancel)
 	defer stalled.Stop()
 
-	errs, pending := make([]error, len(b.rows)), make([]*bus.Pending, len(b.rows))
-	for i, d := range b.rows {
+	errs, pending := make([]error, len(b.leased)), make([]*bus.Pending, len(b.leased))
+	for i, d := range b.leased {
 		to, err := addressOf(&d.Envelope)
-		if errs[i] = cmp.Or(ctx.Err(), d.Malformed, err); errs[i] == nil {
+		errs[i] = cmp.Or(ctx.Err(), d.Malformed, err)
+		if errs[i] == nil {
 			delete(d.Headers, toHeader)
 			pending[i] = b.bus.Forward(ctx, to, (*databus.Envelope)(&d.Envelope))
 			stalled.Reset(patience)
@@ -96,14 +98,16 @@ func outage(err error) bool {
 func (b *batch) settle(ctx context.Context, errs []error) error {
 	var sent, waiting, refused []*transport.Delivery
 	var obstacle, refusal error
-	for i, d := range b.rows {
+	for i, d := range b.leased {
 		switch err := errs[i]; {
 		case err == nil:
 			sent = append(sent, d)
 		case outage(err):
-			waiting, obstacle = append(waiting, d), cmp.Or(obstacle, err)
+			waiting = append(waiting, d)
+			obstacle = cmp.Or(obstacle, err)
 		default:
-			refused, refusal = append(refused, d), cmp.Or(refusal, err)
+			refused = append(refused, d)
+			refusal = cmp.Or(refusal, err)
 		}
 	}
 	err := b.remove(ctx, sent)
@@ -113,7 +117,7 @@ func (b *batch) settle(ctx context.Context, errs []error) error {
 		age := time.Since(wire.Read(refused[len(refused)-1].Headers).Sent)
 		err = errors.Join(err, b.postpone(ctx, refused, min(max(age, shortestDelay), longestDelay)))
 	}
-	// In an outage, rows keep their place: closing the source hands them back. But
+	// In an outage, rows keep their place: the turn hands them back as it ends. But
 	// one that fails alone, or where others pass, may itself be the cause.
 	deliberate := errors.Is(obstacle, bus.ErrPaused) || errors.Is(obstacle, bus.ErrClosed)
 	if len(waiting) > 0 && (len(sent) > 0 || b.probe && !deliberate) {
@@ -127,7 +131,7 @@ func (b *batch) settle(ctx context.Context, errs []error) error {
 
 func (b *batch) postpone(ctx context.Context, rows []*transport.Delivery, delay time.Duration) error {
 	errs := make([]error, len(rows))
-	b.source.Postpone(ctx, rows, delay, errs)
+	b.reader.Postpone(ctx, rows, delay, errs)
 	return firstFailure(errs)
 }
 
@@ -141,7 +145,7 @@ func firstFailure(errs []error) error {
 func (b *batch) remove(ctx context.Context, sent []*transport.Delivery) error {
 	for pauses := pause.Backoff(firstPause, longestPause); len(sent) > 0; {
 		errs := make([]error, len(sent))
-		b.source.Settle(ctx, transport.Ack, sent, errs)
+		b.reader.Settle(ctx, transport.Ack, sent, errs)
 		err := firstFailure(errs)
 		if err == nil {
 			break

@@ -3,9 +3,9 @@ package staging
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
+	"github.com/claimbus/claimbus/bus/internal/queuetable"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/pause"
 )
@@ -19,43 +19,30 @@ const (
 	// Batches overlap, so that neither the database nor the broker waits for the other.
 	maxBatches    = 4
 	firstBatch    = 16
-	maxBatch      = 256
+	maxBatch      = queuetable.MaxBatch
 	maxBatchBytes = 2 << 20
 )
 
-// source is a receiver of sqlqueue.
-type source interface {
-	transport.Receiver
-	Take(ctx context.Context, limit int) ([]*transport.Delivery, error)
-	Postpone(ctx context.Context, ds []*transport.Delivery, delay time.Duration, errs []error)
-}
-
-func (t *Table) open(ctx context.Context, queue string) (source, error) {
+func (t *Table) checkSchema(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, t.config.Lease)
 	defer cancel()
-	if err := t.schema.Check(ctx, t.db); err != nil {
-		return nil, err
-	}
-	receiver, err := t.queues.OpenReceiver(ctx, queue, 0)
-	if errors.Is(err, transport.ErrNoRoute) {
-		if err = t.queues.Declare(ctx, queue, nil); err == nil {
-			receiver, err = t.queues.OpenReceiver(ctx, queue, 0)
-		}
-	}
-	if err != nil {
-		return nil, err
-	}
-	return receiver.(source), nil
+	return t.rows.Check(ctx)
+}
+
+func (t *Table) take(ctx context.Context, reader *queuetable.Reader, limit int) ([]*transport.Delivery, error) {
+	ctx, cancel := context.WithTimeout(ctx, t.config.Lease)
+	defer cancel()
+	return reader.Take(ctx, limit)
 }
 
 // drain forwards one queue's rows until it is empty, its turn is over, or there
 // is trouble, which it returns. After trouble, one row probes first.
 func (t *Table) drain(ctx context.Context, queue string, probing bool) (trouble error) {
-	rows, err := t.open(ctx, queue)
-	if err != nil {
+	if err := t.checkSchema(ctx); err != nil {
 		return err
 	}
-	defer rows.Close() // hands back whatever was not settled
+	reader := t.rows.Reader(queue)
+	defer reader.HandBack()
 
 	results, running := make(chan error, maxBatches), 0
 	collect := func(leave int) {
@@ -69,16 +56,19 @@ func (t *Table) drain(ctx context.Context, queue string, probing bool) (trouble 
 	if probing {
 		limit = 1
 	}
-	for looks, end := 0, time.Now().Add(longestTurn); trouble == nil && looks < maxLooks && time.Now().Before(end); {
-		limited, cancel := context.WithTimeout(ctx, t.config.Lease)
-		ds, err := rows.Take(limited, limit)
-		if cancel(); err != nil {
+	looks, end := 0, time.Now().Add(longestTurn)
+	for trouble == nil && looks < maxLooks && time.Now().Before(end) {
+		ds, err := t.take(ctx, reader, limit)
+		if err != nil {
 			return err
 		}
 		short := len(ds) < limit
-		if looks++; len(ds) > 0 {
-			b := &batch{Table: t, source: rows, rows: ds, probe: probing}
-			looks, limit, running = 0, nextLimit(limit, ds), running+1
+		looks++
+		if len(ds) > 0 {
+			looks = 0
+			limit = nextLimit(limit, ds)
+			running++
+			b := &batch{Table: t, reader: reader, leased: ds, probe: probing}
 			go func() { results <- b.run(ctx) }()
 		}
 		if probing {

@@ -2,11 +2,10 @@ package staging
 
 import (
 	"context"
-	"database/sql"
+	"crypto/sha256"
 	"errors"
-	"time"
-
-	"github.com/zeebo/xxh3"
+	"fmt"
+	"slices"
 
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/databus/ledger"
@@ -20,45 +19,94 @@ import (
 // Rows that a relay has leased or postponed are still in the table. A delayed
 // message leaves at once, with a hold for the hour in which it is due. That
 // leaves the rows of open transactions, which no query sees.
+//
+// A copy of the database has the outbox's ID and other rows. So a mark's holder
+// is the ID together with the database's location, and no copy can move the
+// marks of another. Programs that know no locations use the ID alone. Those
+// marks belong to the database in which a relay first recorded its location.
 
-// announce shows relays, until tx ends, the hour in which it stored a row with
-// blobs. The lock is shared, so nothing waits for it.
-func (t *Table) announce(ctx context.Context, tx *sql.Tx) error {
-	if t.config.Dialect != sqldb.Postgres {
-		return nil
-	}
-	_, err := tx.ExecContext(ctx, "SELECT pg_advisory_xact_lock_shared($1::int, $2::int)", t.lockClass(), int64(databus.HourOf(time.Now())))
-	return err
+func (t *Table) holderAt(l sqldb.Location) ledger.Holder {
+	sum := sha256.Sum256([]byte(l.ID))
+	return ledger.Outbox(fmt.Sprintf("%s-%x", t.rows.ID(), sum[:6]))
 }
 
-func (t *Table) lockClass() int64 { return int64(xxh3.HashString(t.id) >> 33) }
+// locate runs again and again, because a pool can reconnect to a copy.
+func (t *Table) locate(ctx context.Context) (sqldb.Location, error) {
+	here, err := t.rows.Locate(ctx)
+	if err == nil {
+		t.holder.Store(new(t.holderAt(here)))
+	}
+	return here, err
+}
 
-// committedBy returns a time before which no open transaction stored a row with blobs.
-func (t *Table) committedBy(ctx context.Context) (time.Time, error) {
-	now := time.Now()
-	if t.config.Dialect == sqldb.SQLite {
-		// A write waits for the one transaction that can have written.
-		_, err := t.db.ExecContext(ctx, t.named("DELETE FROM @identity WHERE id IS NULL"))
-		return now, err
+// lineage is a database and those that it was copied from.
+type lineage struct {
+	here      sqldb.Location
+	originals []sqldb.Location
+	// The holders whose marks this database moves, and those whose marks it leaves.
+	own, others []ledger.Holder
+}
+
+func (t *Table) lineage(ctx context.Context) (lineage, error) {
+	here, err := t.locate(ctx)
+	if err != nil {
+		return lineage{}, err
 	}
-	var hour sql.Null[databus.Hour]
-	err := t.db.QueryRowContext(ctx, `SELECT min(objid::bigint) FROM pg_locks
-		WHERE locktype = 'advisory' AND objsubid = 2 AND classid::bigint = $1`, t.lockClass()).Scan(&hour)
-	if start := (hour.V - 1).End(); hour.Valid && start.Before(now) {
-		return start, err
+	recorded, err := t.rows.Locations(ctx)
+	if err != nil {
+		return lineage{}, err
 	}
-	return now, err
+	isHere := func(l sqldb.Location) bool { return l.ID == here.ID }
+	if !slices.ContainsFunc(recorded, isHere) {
+		if err := t.rows.RecordLocation(ctx, here); err != nil {
+			return lineage{}, err
+		}
+	}
+	l := lineage{here: here, originals: slices.DeleteFunc(recorded, isHere), own: []ledger.Holder{t.holderAt(here)}}
+	for _, original := range l.originals {
+		l.others = append(l.others, t.holderAt(original))
+	}
+	if idAlone := ledger.Outbox(t.rows.ID()); len(l.originals) == 0 {
+		l.own = append(l.own, idAlone)
+	} else {
+		l.others = append(l.others, idAlone)
+	}
+	return l, nil
+}
+
+// marksOf lists the holders' marks, without their times. It asks the store,
+// because a send that was rolled back leaves a mark and no row.
+func (t *Table) marksOf(ctx context.Context, holders []ledger.Holder) (marks []ledger.Mark, err error) {
+	for _, holder := range holders {
+		marked, err := t.bus.Ledger().MarkedBy(ctx, holder)
+		if err != nil {
+			return nil, err
+		}
+		for _, to := range marked {
+			marks = append(marks, ledger.Mark{Destination: to, Holder: holder})
+		}
+	}
+	return marks, nil
 }
 
 // MoveMarks tells the janitor how far the outbox has caught up.
 func (t *Table) MoveMarks(ctx context.Context) error {
-	// From the store, because a send that was rolled back leaves a mark and no row.
-	marked, err := t.bus.Ledger().MarkedBy(ctx, t.holder())
-	if err != nil || len(marked) == 0 {
+	l, err := t.lineage(ctx)
+	if err != nil {
+		return err
+	}
+	if len(l.originals) > 0 && !t.adopted.Load() {
+		if err := t.adopt(ctx, l); err != nil {
+			return err
+		}
+		t.adopted.Store(true)
+	}
+	marks, err := t.marksOf(ctx, l.own)
+	if err != nil || len(marks) == 0 {
 		return err
 	}
 	// In this order, a transaction that commits meanwhile shows in one or the other.
-	committed, err := t.committedBy(ctx)
+	committed, err := t.rows.CommittedBy(ctx)
 	if err != nil {
 		return err
 	}
@@ -66,24 +114,52 @@ func (t *Table) MoveMarks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, to := range marked {
-		mark := ledger.Mark{Destination: to, Holder: t.holder(), CaughtUp: committed}
-		for _, b := range backlogs {
-			if b.Destination == to && b.Oldest.Before(mark.CaughtUp) {
-				mark.CaughtUp = b.Oldest
-			}
+	oldest := map[databus.Destination]Backlog{}
+	for _, b := range backlogs {
+		oldest[b.Destination] = b
+	}
+	for _, mark := range marks {
+		mark.CaughtUp = committed
+		if b, waiting := oldest[mark.Destination]; waiting && b.Oldest.Before(committed) {
+			mark.CaughtUp = b.Oldest
 		}
 		err = errors.Join(err, t.bus.Ledger().SetMark(ctx, mark))
 	}
 	return err
 }
 
+// adopt gives a copy its own marks for the rows that it was made with. It then
+// names the original's, which nothing moves if the database was moved.
+func (t *Table) adopt(ctx context.Context, l lineage) error {
+	theirs, err := t.marksOf(ctx, l.others)
+	if err != nil || len(theirs) == 0 {
+		return err
+	}
+	var commands, originals []string
+	for _, mark := range theirs {
+		if err := t.bus.Ledger().EnsureMark(ctx, mark.Destination, t.holderAt(l.here)); err != nil {
+			return err
+		}
+		commands = append(commands, fmt.Sprintf("claimbus marks forget %s %s", mark.Destination, mark.Holder))
+	}
+	for _, original := range l.originals {
+		originals = append(originals, original.Name)
+	}
+	t.bus.Logger().Warn("claimbus: this outbox is a copy of one that uses the same store. If the original is gone, forget its marks, or they hold blobs for ever",
+		"copy", l.here.Name, "original", originals, "commands", commands)
+	return nil
+}
+
 // ForgetMarks deletes the outbox's marks. Call it only while the table is empty
 // and no process can send.
 func (t *Table) ForgetMarks(ctx context.Context) error {
-	marked, err := t.bus.Ledger().MarkedBy(ctx, t.holder())
-	for _, to := range marked {
-		err = errors.Join(err, t.bus.Ledger().ForgetMark(ctx, to, t.holder()))
+	l, err := t.lineage(ctx)
+	if err != nil {
+		return err
+	}
+	marks, err := t.marksOf(ctx, l.own)
+	for _, mark := range marks {
+		err = errors.Join(err, t.bus.Ledger().ForgetMark(ctx, mark.Destination, mark.Holder))
 	}
 	return err
 }

@@ -2,7 +2,6 @@ package staging
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"maps"
 	"slices"
@@ -80,21 +79,14 @@ func (t *Table) Relay(ctx context.Context) error {
 }
 
 // due lists the queues that have a ready row.
-func (r *relay) due(ctx context.Context) (queues []string) {
+func (r *relay) due(ctx context.Context) []string {
 	limited, cancel := context.WithTimeout(ctx, r.config.Lease)
 	defer cancel()
-	err := r.query(limited, dialects[r.config.Dialect].due, func(rows *sql.Rows) error {
-		var queue string
-		err := rows.Scan(&queue)
-		queues = append(queues, queue)
-		return err
-	})
+	queues, err := r.rows.Waiting(limited)
 	if err != nil && !r.blind && ctx.Err() == nil {
 		r.bus.Logger().Warn("claimbus: the relay cannot read its outbox", "error", err)
 	}
-	if r.blind = err != nil; r.blind {
-		return nil
-	}
+	r.blind = err != nil
 	return queues
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/bus"
+	"github.com/claimbus/claimbus/bus/internal/queuetable"
 	"github.com/claimbus/claimbus/internal/sqldb"
 )
 
@@ -27,7 +28,7 @@ func SharesQueues(ctx context.Context, b *bus.Bus, db sqldb.Querier) (bool, erro
 	if b.Transport().Caps().System != string(sqldb.SQLite) {
 		return false, nil
 	}
-	return hasComponent(ctx, db, "component GLOB '*queue' AND component NOT GLOB '*"+tableSuffix+"queue'")
+	return hasComponent(ctx, db, "component GLOB '*queue' AND component NOT GLOB '*"+queuetable.OutboxSuffix+"queue'")
 }
 
 func hasComponent(ctx context.Context, db sqldb.Querier, condition string) (found bool, err error) {

@@ -1,6 +1,13 @@
-// Package staging is what the outbox and the spool share: fitted messages in
-// sqlqueue's tables, one queue for each destination, and the relay that forwards
-// them.
+// Package staging is what the outbox and the spool share: fitted messages that
+// wait in a [queuetable.Outbox], and the relay that forwards them.
+//
+// The relay gives a turn to each destination that has ready rows. A turn leases
+// rows in batches, forwards them through the bus, and deletes those that the
+// broker accepted. Three things must stay true:
+//
+//   - A row is deleted only once the broker has it.
+//   - Neither a destination nor a row that is refused holds up the others.
+//   - A row's blobs are held by a mark for as long as the row exists.
 package staging
 
 import (
@@ -11,13 +18,13 @@ import (
 	"fmt"
 	"maps"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/claimbus/claimbus/bus"
+	"github.com/claimbus/claimbus/bus/internal/queuetable"
 	"github.com/claimbus/claimbus/bus/internal/wire"
-	"github.com/claimbus/claimbus/bus/sqlqueue"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/databus/ledger"
 	"github.com/claimbus/claimbus/internal/sqldb"
 )
@@ -31,87 +38,76 @@ type Config struct {
 
 // Table is one outbox.
 type Table struct {
-	bus    *bus.Bus
-	db     *sql.DB
-	config Config
-	prefix string
-	queues *sqlqueue.Transport
-	schema sqldb.Schema
-	insert string
-	// id is made with the tables, so that no two outboxes share a mark.
-	id string
+	bus     *bus.Bus
+	config  Config
+	rows    *queuetable.Outbox
+	holder  atomic.Pointer[ledger.Holder] // of its marks
+	adopted atomic.Bool                   // whether it has, as a copy, taken over the rows
 }
 
-const (
-	// toHeader carries a row's address. The relay takes it off.
-	toHeader = wire.Prefix + "to"
-	// readyQueue never has a row. It shows that sqlqueue's tables are there.
-	readyQueue  = "outbox"
-	tableSuffix = "outbox_"
+type (
+	// Row is a message that is ready to store.
+	Row = queuetable.Row
+	// Backlog is the rows that wait for one destination.
+	Backlog = queuetable.Backlog
 )
+
+// toHeader carries a row's address. The relay takes it off.
+const toHeader = wire.Prefix + "to"
 
 // New checks the settings, and does no I/O.
 func New(b *bus.Bus, db *sql.DB, config Config) (*Table, error) {
 	config.TablePrefix = cmp.Or(config.TablePrefix, "claimbus_")
-	config.Lease = cmp.Or(config.Lease, 30*time.Second)
+	config.Lease = min(cmp.Or(config.Lease, 30*time.Second), longestLease)
 	config.Poll = cmp.Or(config.Poll, 200*time.Millisecond)
 	if config.Poll < 0 {
 		return nil, fmt.Errorf("the Poll is %v, and must not be negative", config.Poll)
 	}
-	t := &Table{bus: b, db: db, config: config, prefix: config.TablePrefix + tableSuffix}
-	var err error
-	t.queues, err = sqlqueue.New(db, sqlqueue.Dialect(config.Dialect), sqlqueue.Config{TablePrefix: t.prefix, Lease: config.Lease})
+	rows, err := queuetable.NewOutbox(db, config.Dialect, config.TablePrefix, config.Lease)
 	if err != nil {
 		return nil, err
 	}
-	d := dialects[config.Dialect]
-	t.schema = sqldb.Schema{Dialect: config.Dialect, Component: t.prefix + "relay", Steps: []string{t.named(d.schema)}}
-	t.insert = t.named(d.insert)
-	return t, nil
+	return &Table{bus: b, config: config, rows: rows}, nil
 }
+
+// longestLease is as good as for ever, and can be doubled.
+const longestLease = 100 * 365 * 24 * time.Hour
 
 // Prepare creates the tables if they are missing, and otherwise only reads.
 func (t *Table) Prepare(ctx context.Context) error {
-	_, err := t.queues.Ready(ctx, readyQueue)
-	if err != nil {
-		err = t.queues.Declare(ctx, readyQueue, nil)
-	}
-	if err == nil {
-		err = t.schema.Migrate(ctx, t.db)
-	}
-	if err != nil {
+	if err := t.rows.Prepare(ctx); err != nil {
 		return err
 	}
-	return sqldb.Classify(ctx, t.db.QueryRowContext(ctx, t.named("SELECT id FROM @identity")).Scan(&t.id))
+	WarnOfFlaw(ctx, t.bus, t.DB())
+	_, err := t.locate(ctx)
+	return err
+}
+
+// WarnOfFlaw logs what could make a database lose data.
+func WarnOfFlaw(ctx context.Context, b *bus.Bus, db *sqldb.DB) {
+	// A database that does not answer fails the caller's next call.
+	if flaw, _ := db.Flaw(ctx); flaw != nil {
+		b.Logger().Warn("claimbus: the database can lose data", "problem", flaw.Problem, "fix", flaw.Fix)
+	}
 }
 
 // Script is the SQL that does what Prepare does.
-func (t *Table) Script() (string, error) {
-	plan, err := t.queues.Topology(readyQueue, nil)
-	var script strings.Builder
-	for _, resource := range plan {
-		script.WriteString(strings.TrimSpace(resource.Settings["sql"]) + "\n")
-	}
-	return script.String() + t.schema.Script(), err
-}
+func (t *Table) Script() string { return t.rows.Script() }
 
-// Row is a message that is ready to store.
-type Row struct {
-	Frame    []byte
-	queue    databus.Destination
-	hasBlobs bool
-}
+// DB returns the database, for a transaction in which to insert.
+func (t *Table) DB() *sqldb.DB { return t.rows.DB() }
 
 // NewRow frames a message, and makes sure that a mark holds its blobs.
 func (t *Table) NewRow(ctx context.Context, m bus.Staged) (Row, error) {
 	e := transport.Envelope(m.Envelope)
-	e.Headers = map[string]string{toHeader: m.To.String()}
+	e.Headers = map[string]string{}
 	maps.Copy(e.Headers, m.Envelope.Headers)
-	row := Row{Frame: transport.Frame(&e), queue: m.Destination, hasBlobs: !m.Folder.IsZero()}
-	if !row.hasBlobs {
+	e.Headers[toHeader] = m.To.String()
+	row := Row{Frame: transport.Frame(&e), Queue: string(m.Destination), HasBlobs: !m.Folder.IsZero()}
+	if !row.HasBlobs {
 		return row, nil
 	}
-	return row, t.bus.Ledger().EnsureMark(ctx, m.Destination, t.holder())
+	return row, t.bus.Ledger().EnsureMark(ctx, m.Destination, *t.holder.Load())
 }
 
 // addressOf reads a row's address.
@@ -123,69 +119,10 @@ func addressOf(e *transport.Envelope) (transport.Address, error) {
 	return transport.Address{Name: name, Topic: kind == "topic"}, nil
 }
 
-var errOtherDatabase = errors.New("the transaction is not on the outbox's database")
-
-// Insert stores rows in tx, and uses no other connection.
-func (t *Table) Insert(ctx context.Context, tx *sql.Tx, rows ...Row) error {
-	exec := func(args ...any) (sql.Result, error) { return tx.ExecContext(ctx, t.insert, args...) }
-	if len(rows) > 1 {
-		prepared, err := tx.PrepareContext(ctx, t.insert)
-		if err != nil {
-			return sqldb.Classify(ctx, err)
-		}
-		defer prepared.Close()
-		exec = func(args ...any) (sql.Result, error) { return prepared.ExecContext(ctx, args...) }
-	}
-	for _, row := range rows {
-		if row.hasBlobs {
-			if err := t.announce(ctx, tx); err != nil {
-				return sqldb.Classify(ctx, err)
-			}
-		}
-		result, err := exec(string(row.queue), row.Frame, t.id)
-		if sqldb.Undefined(err) {
-			return fmt.Errorf("%w: %w", errOtherDatabase, err)
-		} else if err != nil {
-			return sqldb.Classify(ctx, err)
-		}
-		if stored, err := result.RowsAffected(); err != nil || stored == 0 {
-			return cmp.Or(err, errOtherDatabase)
-		}
-	}
-	return nil
-}
-
-// Backlog is the rows that wait for one destination, leased or not.
-type Backlog struct {
-	Destination databus.Destination
-	Messages    int
-	Oldest      time.Time // when the first was sent; zero if it cannot be read
+// Insert stores a row in tx, and uses no other connection.
+func (t *Table) Insert(ctx context.Context, tx sqldb.Querier, row Row) error {
+	return t.rows.Put(ctx, tx, row)
 }
 
 // Backlogs reads the whole table.
-func (t *Table) Backlogs(ctx context.Context) (backlogs []Backlog, err error) {
-	err = t.query(ctx, backlogQuery, func(rows *sql.Rows) error {
-		var b Backlog
-		var frame []byte
-		err := rows.Scan(&b.Destination, &b.Messages, &frame)
-		e, _, _ := transport.Unframe(frame)
-		b.Oldest = wire.Read(e.Headers).Sent
-		backlogs = append(backlogs, b)
-		return err
-	})
-	return backlogs, err
-}
-
-func (t *Table) query(ctx context.Context, query string, scan func(*sql.Rows) error) error {
-	rows, err := t.db.QueryContext(ctx, t.named(query))
-	if err != nil {
-		return sqldb.Classify(ctx, err)
-	}
-	defer rows.Close()
-	for err == nil && rows.Next() {
-		err = scan(rows)
-	}
-	return sqldb.Classify(ctx, cmp.Or(err, rows.Err()))
-}
-
-func (t *Table) holder() ledger.Holder { return ledger.Outbox(t.id) }
+func (t *Table) Backlogs(ctx context.Context) ([]Backlog, error) { return t.rows.Backlogs(ctx) }

@@ -80,7 +80,9 @@ func (s *spool) Start(ctx context.Context, b *bus.Bus) error {
 		s.started.Store(false)
 		return fmt.Errorf("spool: %w", err)
 	}
-	s.bus, s.line, s.memory = b, make(chan *entry, maxGroup), semaphore.NewWeighted(maxLineBytes)
+	s.bus = b
+	s.line = make(chan *entry, maxGroup)
+	s.memory = semaphore.NewWeighted(maxLineBytes)
 	s.open, s.close = context.WithCancel(context.Background())
 	relaying, stop := context.WithCancel(s.open)
 	s.stop = stop

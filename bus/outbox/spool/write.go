@@ -3,7 +3,6 @@ package spool
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"fmt"
 	"runtime"
 
@@ -82,34 +81,37 @@ func (s *spool) write() {
 // commit stores the entries that are still wanted and have room, and gives the
 // others their errors.
 func (s *spool) commit(group []*entry) error {
-	committing := false
-	err := sqldb.SQLite.InTx(s.open, s.db, func(tx *sql.Tx) error {
-		var used int64
-		if err := tx.QueryRow(usedBytes).Scan(&used); err != nil {
-			return err
-		}
-		rows := make([]staging.Row, 0, len(group))
-		for _, e := range group {
-			size := int64(len(e.row.Frame)) + rowOverhead
-			if e.err = e.ctx.Err(); e.err != nil {
-				continue
-			}
-			if used+size > s.maxBytes {
-				e.err = bus.Unavailable(fmt.Errorf("%w: %s holds %d bytes, the message has %d, and MaxBytes is %d", ErrFull, s.path, used, size, s.maxBytes))
-				continue
-			}
-			rows, used = append(rows, e.row), used+size
-		}
-		// The transaction has the lock, and a context would cost a goroutine a row.
-		err := s.table.Insert(context.Background(), tx, rows...)
-		committing = err == nil
-		return err
-	})
+	db := s.table.DB()
+	err := db.Transact(s.open, db.Adding(s.open, func(tx sqldb.Querier) error { return s.insert(tx, group) }))
 	switch {
 	case err == nil:
 		return nil
-	case committing && !sqldb.Refused(err):
+	case sqldb.MaybeCommitted(err):
 		return fmt.Errorf("%w: spool: %w", bus.ErrOutcomeUnknown, err)
 	}
 	return fmt.Errorf("spool: %w", sqldb.Classify(s.open, err))
+}
+
+func (s *spool) insert(tx sqldb.Querier, group []*entry) error {
+	// The transaction has the lock, and a context would cost a goroutine a row.
+	ctx := context.Background()
+	var used int64
+	if err := tx.QueryRowContext(ctx, usedBytes).Scan(&used); err != nil {
+		return err
+	}
+	for _, e := range group {
+		size := int64(len(e.row.Frame)) + rowOverhead
+		e.err = e.ctx.Err()
+		if e.err == nil && size > s.maxBytes-used {
+			e.err = bus.Unavailable(fmt.Errorf("%w: %s holds %d bytes, the message has %d, and MaxBytes is %d", ErrFull, s.path, used, size, s.maxBytes))
+		}
+		if e.err != nil {
+			continue
+		}
+		if err := s.table.Insert(ctx, tx, e.row); err != nil {
+			return err
+		}
+		used += size
+	}
+	return nil
 }

@@ -55,6 +55,10 @@ func Open(u *url.URL, params *urls.Params) (*sql.DB, error) {
 		return nil, err
 	}
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, 10*time.Second)
+	if !u.Query().Has("default_query_exec_mode") {
+		// pgx's default names its statements, which a pooler's next connection lacks.
+		config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	}
 	db := stdlib.OpenDB(*config)
 	db.SetMaxOpenConns(connections)
 	db.SetMaxIdleConns(connections)
@@ -65,6 +69,9 @@ func Open(u *url.URL, params *urls.Params) (*sql.DB, error) {
 // Listen calls notify with each payload sent on a channel, until ctx ends or
 // the connection breaks. It first calls it with "", once it is listening. It
 // connects as db does but outside its pool, which it therefore cannot exhaust.
+//
+// Behind a connection pooler it fails with errors.ErrUnsupported, because LISTEN
+// would stay on a server connection that goes to other clients.
 func Listen(ctx context.Context, db *sql.DB, channel string, notify func(payload string)) error {
 	config, err := configOf(ctx, db)
 	if err != nil {
@@ -80,13 +87,30 @@ func Listen(ctx context.Context, db *sql.DB, channel string, notify func(payload
 		defer cancel()
 		_ = conn.Close(ctx)
 	}()
-	if err = conn.Exec(ctx, "LISTEN "+pgx.Identifier{channel}.Sanitize()).Close(); err == nil {
-		notify("")
+	if err := checkDirect(ctx, conn); err != nil {
+		return err
 	}
-	for err == nil {
-		err = conn.WaitForNotification(ctx)
+	if err := conn.Exec(ctx, "LISTEN "+pgx.Identifier{channel}.Sanitize()).Close(); err != nil {
+		return err
 	}
-	return err
+	notify("")
+	for {
+		if err := conn.WaitForNotification(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// checkDirect knows a pooler by the process ID that it makes up for a client.
+func checkDirect(ctx context.Context, conn *pgconn.PgConn) error {
+	result := conn.ExecParams(ctx, "SELECT pg_backend_pid()", nil, nil, nil, nil).Read()
+	if result.Err != nil {
+		return result.Err
+	}
+	if len(result.Rows) != 1 || string(result.Rows[0][0]) != fmt.Sprint(conn.PID()) {
+		return fmt.Errorf("listen through a connection pooler: %w", errors.ErrUnsupported)
+	}
+	return nil
 }
 
 func configOf(ctx context.Context, db *sql.DB) (config *pgconn.Config, err error) {

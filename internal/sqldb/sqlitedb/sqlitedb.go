@@ -21,12 +21,17 @@ import (
 
 	"github.com/claimbus/claimbus/internal/fault"
 	"github.com/claimbus/claimbus/internal/pause"
+	"github.com/claimbus/claimbus/internal/sqldb"
 	"github.com/claimbus/claimbus/internal/urls"
 )
 
 // busyTimeout is the longest wait for another writer. The driver also ends the
 // wait with the call's context.
 const busyTimeout = 30 * time.Second
+
+// maxConnections bounds the descriptors too: SQLite keeps those of a closed
+// connection for as long as another one has the file locked.
+const maxConnections = 16
 
 // Open opens the file of a sqlite:// URL. The caller first reads its own
 // parameters from params; any other is an error.
@@ -54,12 +59,13 @@ func OpenFile(path string) (*sql.DB, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open SQLite database: %w", err)
 	}
-	if path = filepath.ToSlash(path); !strings.HasPrefix(path, "/") {
-		path = "/" + path // a drive letter
+	urlPath := filepath.ToSlash(path)
+	if !strings.HasPrefix(urlPath, "/") {
+		urlPath = "/" + urlPath // a drive letter
 	}
 	dsn := url.URL{
 		Scheme: "file",
-		Path:   path,
+		Path:   urlPath,
 		// mode=rw keeps SQLite from creating a deleted file again, readable by all.
 		RawQuery: fmt.Sprintf("mode=rw&_txlock=immediate&_busy_timeout=%d", busyTimeout.Milliseconds()),
 	}
@@ -67,8 +73,9 @@ func OpenFile(path string) (*sql.DB, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open SQLite database: %w", err)
 	}
-	db := sql.OpenDB(connector{base})
-	db.SetMaxIdleConns(8)
+	db := sql.OpenDB(connector{base, path})
+	db.SetMaxOpenConns(maxConnections)
+	db.SetMaxIdleConns(maxConnections)
 	return db, nil
 }
 
@@ -101,7 +108,10 @@ func create(path string) error {
 const setUp = `PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
 	PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = 67108864`
 
-type connector struct{ driver.Connector }
+type connector struct {
+	driver.Connector
+	path string
+}
 
 func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 	conn, err := c.Connector.Connect(ctx)
@@ -113,6 +123,9 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 	for deadline := time.Now().Add(busyTimeout); ; {
 		if _, err = conn.(driver.ExecerContext).ExecContext(ctx, setUp, nil); err == nil {
 			return conn, nil
+		}
+		if sqldb.Full(err) && sqldb.SpendReserve(c.path) { // the first connection creates the log's index
+			continue
 		}
 		e, ok := errors.AsType[*sqlite.Error](err)
 		if !ok || e.Code()&0xff != sqlite3.SQLITE_BUSY || time.Now().After(deadline) || pause.For(ctx, pauses.NextBackOff()) != nil {

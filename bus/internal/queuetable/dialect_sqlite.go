@@ -1,12 +1,10 @@
-package sqlqueue
+package queuetable
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/claimbus/claimbus/internal/sqldb"
 )
@@ -25,36 +23,40 @@ CREATE TABLE @messages (
 );
 CREATE INDEX @messages_due ON @messages (queue, visible_at)`
 
+const sqliteNow = "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)"
+
 // sqliteDialect writes ?2, not $2, which some drivers number by its position.
 func sqliteDialect(prefix string) dialect {
 	const (
-		now     = "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)"
+		now = sqliteNow
+		// longAgo takes as many bytes as a time of today. SQLite writes the whole
+		// of a row anew if its size changes.
+		longAgo = "4294967296"
 		matched = ` WHERE id IN (SELECT value FROM json_each(?1)) AND deliveries = ?2`
 	)
 	return dialect{
-		schema:       sqldb.Schema{Dialect: sqldb.SQLite, Component: prefix + "queue", Steps: []string{named(prefix, sqliteSchema1)}},
-		concurrency:  1,
-		shortestPoll: time.Millisecond,
-		longestPoll:  50 * time.Millisecond,
+		schema: sqldb.Schema{Dialect: sqldb.SQLite, Component: prefix + "queue", Steps: []string{named(prefix, sqliteSchema1)}},
 
-		insert: func(ctx context.Context, db sqldb.Querier, targets, name string, rows *batch) (sql.Result, error) {
+		insert: func(ctx context.Context, q sqldb.Querier, targets, name string, rows *Batch) (bool, error) {
 			// CROSS JOIN keeps the rows in order, and out of a temporary table.
-			return insertValues(ctx, db.(*sql.Tx), named(prefix, "WITH target AS ("+targets+") INSERT INTO @messages (queue, visible_at, frame) "+
+			return insertValues(ctx, q, named(prefix, "WITH target AS ("+targets+") INSERT INTO @messages (queue, visible_at, frame) "+
 				"SELECT queue, "+now+" + column1, column2 FROM (VALUES %s) CROSS JOIN target"), name, rows)
 		},
-		insertNeedsTx: true,
-		array:         jsonArray,
+		array: jsonArray,
 
-		now:      now,
-		writable: "SELECT NOT query_only FROM pragma_query_only",
+		now:       now,
+		visibleAt: "visible_at",
+		lastID:    named(prefix, "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = '@messages'"),
+		writable:  "SELECT NOT query_only FROM pragma_query_only",
 		lease: named(prefix, `UPDATE @messages SET visible_at = `+now+` + ?3, deliveries = deliveries + 1
 			WHERE id IN (SELECT id FROM @messages WHERE queue = ?1 AND visible_at BETWEEN ?4 AND `+now+` ORDER BY visible_at, id LIMIT ?2)
 			RETURNING id, deliveries, frame, 0`),
-		due:     named(prefix, "SELECT (SELECT min(visible_at) FROM @messages WHERE queue = ?1) - "+now+" FROM @queues WHERE name = ?1"),
-		oldest:  oldestQuery(prefix, "visible_at"),
+		due: named(prefix, "SELECT (SELECT min(visible_at) FROM @messages WHERE queue = ?1) - "+now+" FROM @queues WHERE name = ?1"),
+		dueSoon: named(prefix, `SELECT value FROM json_each(?1) WHERE NOT EXISTS (SELECT 1 FROM @queues WHERE name = value)
+			OR (SELECT min(visible_at) FROM @messages WHERE queue = value) <= (SELECT `+now+` + 1000)`),
 		ack:     named(prefix, "DELETE FROM @messages"+matched),
-		release: named(prefix, "UPDATE @messages SET visible_at = 0"+matched+" RETURNING id"),
-		extend:  named(prefix, "UPDATE @messages SET visible_at = "+now+" + ?3"+matched+" RETURNING id"),
+		release: named(prefix, "UPDATE @messages SET visible_at = "+longAgo+matched+" RETURNING id"),
+		hide:    named(prefix, "UPDATE @messages SET visible_at = "+now+" + ?3"+matched+" RETURNING id"),
 	}
 }
 
@@ -62,23 +64,19 @@ func sqliteDialect(prefix string) dialect {
 // running a short one often.
 const valuesAtOnce = 64
 
-func insertValues(ctx context.Context, tx *sql.Tx, query, name string, rows *batch) (result sql.Result, err error) {
-	var insert *sql.Stmt
-	for start := 0; start < rows.len() && err == nil; start += valuesAtOnce {
-		count := min(valuesAtOnce, rows.len()-start)
-		if insert == nil || count < valuesAtOnce {
-			if insert, err = tx.PrepareContext(ctx, fmt.Sprintf(query, "(?,?)"+strings.Repeat(",(?,?)", count-1))); err != nil {
-				return nil, err
-			}
-			defer insert.Close()
-		}
+func insertValues(ctx context.Context, tx sqldb.Querier, query, name string, rows *Batch) (routed bool, err error) {
+	for start := 0; start < rows.Len(); start += valuesAtOnce {
+		count := min(valuesAtOnce, rows.Len()-start)
 		args := append(make([]any, 0, 1+2*count), name)
 		for i := start; i < start+count; i++ {
 			args = append(args, rows.delays[i], rows.frame(i))
 		}
-		result, err = insert.ExecContext(ctx, args...)
+		stored, err := sqldb.Changed(tx.ExecContext(ctx, fmt.Sprintf(query, "(?,?)"+strings.Repeat(",(?,?)", count-1)), args...))
+		if err != nil || stored == 0 {
+			return false, err
+		}
 	}
-	return result, err
+	return true, nil
 }
 
 func jsonArray(numbers []int64) any {

@@ -1,20 +1,18 @@
-package staging
+package queuetable
 
 import (
-	"strings"
-
 	"github.com/claimbus/claimbus/internal/sqldb"
 )
 
-// dialect is the SQL that a table adds to sqlqueue's. An "@" stands for the
+// outboxDialect is the SQL that an outbox adds to a table's. An "@" stands for the
 // table prefix.
-type dialect struct {
+type outboxDialect struct {
 	schema string
 	// insert takes a queue, a frame and the outbox's ID, and stores nothing in
-	// another database. Unlike sqlqueue's, it needs no declared queue, and sends
+	// another database. Unlike a table's, it needs no declared queue, and sends
 	// no notification, which would make PostgreSQL's commits take turns.
-	insert string
-	due    string // → the queues that have a ready row
+	insert  string
+	waiting string // → the queues that have a ready row
 }
 
 // dueQueues hops from queue to queue along the index, whatever the backlog.
@@ -26,15 +24,13 @@ func dueQueues(now string) string {
 	SELECT queue FROM head WHERE (SELECT min(visible_at) FROM @messages WHERE queue = head.queue) <= ` + now
 }
 
-const sqliteNow = "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)"
-
-var dialects = map[sqldb.Dialect]dialect{
+var outboxDialects = map[sqldb.Dialect]outboxDialect{
 	sqldb.SQLite: {
 		schema: `
 CREATE TABLE @identity (id TEXT NOT NULL);
 INSERT INTO @identity VALUES (lower(hex(randomblob(16))))`,
-		insert: "INSERT INTO @messages (queue, visible_at, frame) SELECT ?1, " + sqliteNow + ", ?2 FROM @identity WHERE id = ?3",
-		due:    dueQueues(sqliteNow),
+		insert:  "INSERT INTO @messages (queue, visible_at, frame) SELECT ?1, " + sqliteNow + ", ?2 FROM @identity WHERE id = ?3",
+		waiting: dueQueues(sqliteNow),
 	},
 	sqldb.Postgres: {
 		// A function can hold the planner to the index when statistics are stale.
@@ -45,13 +41,11 @@ CREATE FUNCTION @waiting() RETURNS SETOF text LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$ BEGIN
 	RETURN QUERY ` + dueQueues("statement_timestamp()") + `;
 END $$`,
-		insert: "INSERT INTO @messages (queue, visible_at, frame) SELECT $1, statement_timestamp(), $2 FROM @identity WHERE id = $3",
-		due:    "SELECT * FROM @waiting()",
+		insert:  "INSERT INTO @messages (queue, visible_at, frame) SELECT $1, statement_timestamp(), $2 FROM @identity WHERE id = $3",
+		waiting: "SELECT * FROM @waiting()",
 	},
 }
 
 const backlogQuery = `SELECT waiting.queue, n, frame FROM @messages
 	JOIN (SELECT queue, count(*) AS n, min(id) AS oldest FROM @messages GROUP BY queue) AS waiting ON id = oldest
 	ORDER BY 1`
-
-func (t *Table) named(query string) string { return strings.ReplaceAll(query, "@", t.prefix) }

@@ -1,9 +1,7 @@
-package sqlqueue
+package queuetable
 
 import (
 	"context"
-	"database/sql"
-	"time"
 
 	"github.com/claimbus/claimbus/internal/sqldb"
 )
@@ -48,9 +46,11 @@ CREATE FUNCTION @move(bigint[], bigint, timestamptz) RETURNS SETOF bigint ` + by
 END $$`
 )
 
-// channel is where the name of a queue is sent when it gets a message, and ""
-// when messages are released.
 const channel = "@messages"
+
+// Channel is where PostgreSQL announces the name of a queue that got a message,
+// and "" when messages are released.
+func (t *Table) Channel() string { return t.named(channel) }
 
 func postgresDialect(prefix string) dialect {
 	// Not now(), which in a caller's transaction is when that began.
@@ -65,28 +65,28 @@ func postgresDialect(prefix string) dialect {
 		nextPoll = now + " + interval '1 second'"
 	)
 	return dialect{
-		schema:       sqldb.Schema{Dialect: sqldb.Postgres, Component: prefix + "queue", Steps: []string{named(prefix, postgresSchema1)}},
-		concurrency:  2,
-		shortestPoll: 20 * time.Millisecond,
-		longestPoll:  time.Second,
+		schema: sqldb.Schema{Dialect: sqldb.Postgres, Component: prefix + "queue", Steps: []string{named(prefix, postgresSchema1)}},
 
-		insert: func(ctx context.Context, db sqldb.Querier, targets, name string, rows *batch) (sql.Result, error) {
+		insert: func(ctx context.Context, q sqldb.Querier, targets, name string, rows *Batch) (bool, error) {
 			// One string of frames costs both ends less than an array of them.
-			return db.ExecContext(ctx, named(prefix, `WITH target AS (`+targets+`), stored AS (
+			queues, err := sqldb.Changed(q.ExecContext(ctx, named(prefix, `WITH target AS (`+targets+`), stored AS (
 				INSERT INTO @messages (queue, visible_at, frame)
 				SELECT queue, `+now+` + unnest($2::bigint[]) * interval '1 millisecond',
 					substr($3::bytea, unnest($4::int[]) + 1, unnest($5::int[])) FROM target)
-				SELECT pg_notify('`+channel+`', queue) FROM target`), name, rows.delays, rows.frames, rows.starts, rows.sizes)
+				SELECT pg_notify('`+channel+`', queue) FROM target`), name, rows.delays, rows.frames, rows.starts, rows.sizes))
+			return queues > 0, err
 		},
 		array: func(numbers []int64) any { return numbers },
 
-		now:      now,
-		writable: "SELECT current_setting('transaction_read_only') = 'off'",
-		lease:    named(prefix, "SELECT id, deliveries, frame, "+nextFloor+" FROM @lease($1, $2, "+later+", "+floor+")"),
-		due:      named(prefix, "SELECT ceil(extract(epoch FROM @due($1, 'epoch', "+nextPoll+") - "+now+") * 1000)::bigint FROM @queues WHERE name = $1"),
-		oldest:   oldestQuery(prefix, "floor(extract(epoch FROM visible_at) * 1000)::bigint"),
-		ack:      named(prefix, "SELECT FROM @ack($1, $2)"),
-		release:  named(prefix, "SELECT id FROM @move($1, $2, 'epoch') AS id, pg_notify('"+channel+"', '')"),
-		extend:   named(prefix, "SELECT id FROM @move($1, $2, "+later+") AS id"),
+		now:       now,
+		visibleAt: "floor(extract(epoch FROM visible_at) * 1000)::bigint",
+		writable:  "SELECT current_setting('transaction_read_only') = 'off'",
+		lease:     named(prefix, "SELECT id, deliveries, frame, "+nextFloor+" FROM @lease($1, $2, "+later+", "+floor+")"),
+		due:       named(prefix, "SELECT ceil(extract(epoch FROM @due($1, 'epoch', "+nextPoll+") - "+now+") * 1000)::bigint FROM @queues WHERE name = $1"),
+		dueSoon: named(prefix, `SELECT asked FROM json_array_elements_text($1::text::json) AS asked
+			WHERE NOT EXISTS (SELECT FROM @queues WHERE name = asked) OR @due(asked, 'epoch', `+nextPoll+`) IS NOT NULL`),
+		ack:     named(prefix, "SELECT FROM @ack($1, $2)"),
+		release: named(prefix, "SELECT id FROM @move($1, $2, 'epoch') AS id, pg_notify('"+channel+"', '')"),
+		hide:    named(prefix, "SELECT id FROM @move($1, $2, "+later+") AS id"),
 	}
 }

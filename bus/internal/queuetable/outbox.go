@@ -1,0 +1,171 @@
+package queuetable
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/internal/sqldb"
+)
+
+// Outbox is a table with one queue for each destination. Its rows are stored in
+// the user's transactions, and need no declared queue.
+type Outbox struct {
+	*Table
+	schema sqldb.Schema // of what it adds to a Table
+	insert string
+	// id is made with the tables. Prepare reads it.
+	id string
+}
+
+const (
+	// OutboxSuffix follows the user's table prefix.
+	OutboxSuffix = "outbox_"
+	// readyQueue never has a row. Some programs look for it to see that the tables are there.
+	readyQueue = "outbox"
+	// locationRow starts the names of the rows of @queues that record a location.
+	// That is the one table to which a relay may add.
+	locationRow = "location "
+)
+
+// NewOutbox checks the settings, and does no I/O.
+func NewOutbox(pool *sql.DB, kind sqldb.Dialect, prefix string, lease time.Duration) (*Outbox, error) {
+	t, err := New(pool, kind, prefix+OutboxSuffix, lease)
+	if err != nil {
+		return nil, err
+	}
+	d := outboxDialects[kind]
+	schema := sqldb.Schema{Dialect: kind, Component: t.prefix + "relay", Steps: []string{t.named(d.schema)}}
+	return &Outbox{Table: t, schema: schema, insert: t.named(d.insert)}, nil
+}
+
+// Prepare creates the tables if they are missing, and otherwise only reads.
+func (o *Outbox) Prepare(ctx context.Context) error {
+	err := o.Table.Check(ctx)
+	if errors.Is(err, sqldb.ErrNoSchema) {
+		err = o.Declare(ctx, readyQueue, nil)
+	}
+	if err != nil {
+		return err
+	}
+	if err := o.schema.Migrate(ctx, o.db.Pool); err != nil {
+		return err
+	}
+	return o.scan(ctx, o.named("SELECT id FROM @identity"), nil, &o.id)
+}
+
+// Script is the SQL that does what Prepare does.
+func (o *Outbox) Script() string {
+	var script strings.Builder
+	for _, resource := range o.Topology(readyQueue, nil) {
+		script.WriteString(strings.TrimSpace(resource.Settings["sql"]) + "\n")
+	}
+	return script.String() + o.schema.Script()
+}
+
+// ID is random, and the same in a copy of the database.
+func (o *Outbox) ID() string { return o.id }
+
+// Check is [Table.Check] for all of the outbox's tables.
+func (o *Outbox) Check(ctx context.Context) error {
+	if err := o.db.Read(ctx, func(q sqldb.Querier) error { return o.schema.Check(ctx, q) }); err != nil {
+		return classify(ctx, err)
+	}
+	return o.Table.Check(ctx)
+}
+
+// Row is a message to store in an outbox.
+type Row struct {
+	Queue    string
+	Frame    []byte
+	HasBlobs bool
+}
+
+var errOtherDatabase = errors.New("the transaction is not on the outbox's database")
+
+// Put stores a row in tx, and uses no other connection.
+func (o *Outbox) Put(ctx context.Context, tx sqldb.Querier, row Row) error {
+	if row.HasBlobs && o.db.Dialect == sqldb.Postgres {
+		// This shows CommittedBy the hour until tx ends. The lock is shared, so nothing waits.
+		_, err := tx.ExecContext(ctx, "SELECT pg_advisory_xact_lock_shared($1::int, $2::int)", o.lockClass(), int64(databus.HourOf(time.Now())))
+		if err != nil {
+			return sqldb.Classify(ctx, err)
+		}
+	}
+	stored, err := sqldb.Changed(tx.ExecContext(ctx, o.insert, row.Queue, row.Frame, o.id))
+	switch {
+	case sqldb.Undefined(err):
+		return fmt.Errorf("%w: %w", errOtherDatabase, err)
+	case err == nil && stored == 0:
+		return errOtherDatabase
+	}
+	return sqldb.Classify(ctx, err)
+}
+
+func (o *Outbox) lockClass() int64 { return int64(xxh3.HashString(o.id) >> 33) }
+
+// CommittedBy returns a time before which no open transaction stored a row with blobs.
+func (o *Outbox) CommittedBy(ctx context.Context) (time.Time, error) {
+	now := time.Now()
+	if o.db.Dialect == sqldb.SQLite {
+		// A write waits for the one transaction that can have written.
+		return now, o.transact(ctx, statement{query: "DELETE FROM @identity WHERE id IS NULL"})
+	}
+	var hour sql.Null[databus.Hour]
+	err := o.scan(ctx, `SELECT min(objid::bigint) FROM pg_locks
+		WHERE locktype = 'advisory' AND objsubid = 2 AND classid::bigint = $1`, []any{o.lockClass()}, &hour)
+	if start := (hour.V - 1).End(); hour.Valid && start.Before(now) {
+		return start, err
+	}
+	return now, err
+}
+
+// Waiting lists the queues that have a ready row.
+func (o *Outbox) Waiting(ctx context.Context) ([]string, error) {
+	return o.names(ctx, o.named(outboxDialects[o.db.Dialect].waiting))
+}
+
+// Backlog is the rows of one queue, leased or not.
+type Backlog struct {
+	Destination databus.Destination
+	Messages    int
+	Oldest      time.Time // when the first was sent; zero if it cannot be read
+}
+
+// Backlogs reads the whole table.
+func (o *Outbox) Backlogs(ctx context.Context) (backlogs []Backlog, err error) {
+	err = o.db.Read(ctx, func(q sqldb.Querier) error {
+		backlogs = nil
+		return sqldb.EachRow(ctx, q, o.named(backlogQuery), nil, func(rows *sql.Rows) error {
+			var b Backlog
+			var frame sql.RawBytes
+			err := rows.Scan(&b.Destination, &b.Messages, &frame)
+			b.Oldest = stateOf(frame).Sent
+			backlogs = append(backlogs, b)
+			return err
+		})
+	})
+	return backlogs, sqldb.Classify(ctx, err)
+}
+
+// Locations lists what RecordLocation was given, here and in the databases that
+// this one is a copy of.
+func (o *Outbox) Locations(ctx context.Context) ([]sqldb.Location, error) {
+	rows, err := o.names(ctx, o.named("SELECT name FROM @queues WHERE name LIKE '"+locationRow+"%'"))
+	locations := make([]sqldb.Location, len(rows))
+	for i, row := range rows {
+		locations[i].ID, locations[i].Name, _ = strings.Cut(strings.TrimPrefix(row, locationRow), " ")
+	}
+	return locations, err
+}
+
+// RecordLocation lets a later copy of the database know where it came from.
+func (o *Outbox) RecordLocation(ctx context.Context, l sqldb.Location) error {
+	return o.Declare(ctx, locationRow+l.ID+" "+l.Name, nil)
+}
