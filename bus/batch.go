@@ -28,7 +28,8 @@ func (b *Bus) batchBody(m *Outgoing, target *databus.Target) ([]any, error) {
 		if isNil(item) {
 			return nil, fmt.Errorf("item %d of the batch is nil", i+1)
 		}
-		if entries[i].Type = TypeName(item); serializer != codec.JSON {
+		entries[i].Type = TypeName(item)
+		if serializer != codec.JSON {
 			encoded, err := serializer.Marshal(item)
 			if err != nil {
 				return nil, fmt.Errorf("encoding item %d of the batch: %w", i+1, err)
@@ -41,19 +42,14 @@ func (b *Bus) batchBody(m *Outgoing, target *databus.Target) ([]any, error) {
 }
 
 // decodeBatch decodes every item before any is handled.
-func (ep *Endpoint) decodeBatch(ctx context.Context, id string, m *databus.Message) ([]item, error) {
-	parts, err := wire.SplitBatch(ctx, ep.bus.databus, id, m)
+func (ep *Endpoint) decodeBatch(ctx context.Context, in *Incoming, m *databus.Message) ([]item, error) {
+	parts, err := wire.SplitBatch(ctx, ep.bus.databus, in.ID, m)
 	if err != nil {
 		return nil, err
 	}
 	items := make([]item, len(parts))
 	for i, part := range parts {
-		h, err := ep.handlerFor(part.Type)
-		if err != nil {
-			return nil, err
-		}
-		items[i] = item{id: part.ID, kind: part.Type}
-		if items[i].run, err = h.decode(ctx, part.Body); err != nil {
+		if items[i], err = ep.handlers.decode(ctx, in.Topic, part); err != nil {
 			return nil, fmt.Errorf("item %d of the batch: %w", i+1, err)
 		}
 	}

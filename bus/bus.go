@@ -7,6 +7,7 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,10 +18,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/bus/internal/budget"
+	"github.com/claimbus/claimbus/bus/internal/delivery"
 	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
@@ -31,17 +33,20 @@ import (
 // concurrent use.
 type Bus struct {
 	config    Config
+	caps      transport.Caps
 	owned     []io.Closer
 	databus   *databus.DataBus
 	ledger    *ledger.Ledger
 	sender    *send.Sender
 	sendChain SendFunc // nil with no middleware
 
+	receiving delivery.Shared
+
 	sendLimit, recoveryLimit *rate.Limiter
-	handling                 *semaphore.Weighted // bytes of messages being handled
-	isolation                *isolation
+	fitting                  *budget.Account // memory of messages being encoded and uploaded
 	paused                   atomic.Bool
-	silentAt                 atomic.Pointer[time.Time] // when a send last gave up on the broker for the spool
+	hasStage, sentDirectly   atomic.Bool // whether sends need the broker; see Check
+	unclaimed                unclaimedFailures
 	stats                    sendCounters
 
 	life        context.Context // ends last
@@ -65,7 +70,7 @@ func Open(ctx context.Context, config Config) (*Bus, error) {
 		return nil, fmt.Errorf("bus config: %w", err)
 	}
 	b := &Bus{
-		config: config, handling: semaphore.NewWeighted(config.MaxBytesInFlight), isolation: newIsolation(),
+		config: config, fitting: budget.New(config.MaxBytesInFlight).Account(),
 		sendLimit: newLimiter(config.SendRate), recoveryLimit: newLimiter(config.RecoveryRate),
 		stopped: map[string]EndpointStats{},
 	}
@@ -86,6 +91,7 @@ func (b *Bus) connect(ctx context.Context) (err error) {
 		}
 		b.owned = append(b.owned, c.Transport)
 	}
+	b.caps = c.Transport.Caps()
 	if c.Store == nil {
 		if c.Store, err = blobstore.Open(ctx, c.StoreURL); err != nil {
 			return err
@@ -102,6 +108,9 @@ func (b *Bus) connect(ctx context.Context) (err error) {
 	if resolver, ok := c.Transport.(transport.Resolver); ok {
 		c.Resolvers = append(slices.Clip(c.Resolvers), resolver)
 	}
+	if c.TypeHeader != "" || c.IDHeader != "" { // last, so that it hides no library's own names
+		c.Resolvers = append(slices.Clip(c.Resolvers), headerNames{kind: c.TypeHeader, id: c.IDHeader})
+	}
 	var unmarked []string
 	for _, queue := range c.ForeignQueues {
 		route, err := c.Transport.Route(transport.Address{Name: queue})
@@ -115,6 +124,11 @@ func (b *Bus) connect(ctx context.Context) (err error) {
 		Transport: c.Transport, DataBus: b.databus, Ledger: b.ledger, Logger: c.Logger,
 		MaxSize: c.MaxMessageSize, Budget: c.MaxBytesInFlight, Unmarked: unmarked,
 	})
+	b.receiving = delivery.Shared{
+		Life: b.life, DataBus: b.databus, Ledger: b.ledger, Resolvers: c.Resolvers,
+		Memory: budget.New(c.MaxBytesInFlight), MaxMemory: cmp.Or(c.MaxMemory, databus.DefaultMaxMemory),
+		Retention: cmp.Or(c.Retention, databus.DefaultRetention), RecoveryLimit: b.recoveryLimit, Suspects: delivery.NewTurn(),
+	}
 	if len(c.SendMiddleware) > 0 || c.Spool != nil {
 		b.sendChain = chain(c.SendMiddleware, SendFunc(b.dispatchAndWait))
 	}
@@ -159,7 +173,8 @@ const lastSends = time.Second
 
 // Close stops the endpoints, lets their handlers and the accepted sends finish
 // within [Config.ShutdownTimeout], and closes what Open opened. It returns an
-// error if it had to give up on a send.
+// error if it had to give up on a send, or if a [Bus.SendAsync] failed and
+// nobody waited for it.
 func (b *Bus) Close() error {
 	b.closing.Do(func() {
 		deadline := time.Now().Add(b.config.ShutdownTimeout)
@@ -180,7 +195,7 @@ func (b *Bus) Close() error {
 		if b.config.Spool != nil {
 			b.owned = slices.Insert(b.owned, 0, io.Closer(b.config.Spool)) // it needs the store
 		}
-		b.closeErr = errors.Join(b.closeErr, b.closeOwned())
+		b.closeErr = errors.Join(b.closeErr, b.unclaimed.err(), b.closeOwned())
 	})
 	return b.closeErr
 }

@@ -57,9 +57,11 @@ type Config struct {
 	// Retention is how long a blob stays, at least, after its message is due.
 	// The default is 14 days.
 	Retention time.Duration
-	// MaxBytesInFlight bounds each of: sends that wait for the broker, retries
-	// that do, an endpoint's prefetched messages, and all messages being
-	// handled. A larger message goes alone. The default is 256 MiB.
+	// MaxBytesInFlight bounds each of: sends being encoded, sends that wait for
+	// the broker, retries that do, an endpoint's prefetched messages, and all
+	// messages being handled. A larger message goes alone. So that no queue waits
+	// for another, each may always use a sixteenth, or one message. The default
+	// is 256 MiB.
 	MaxBytesInFlight int64
 	// MaxMemory is the largest message, without its streamed Blobs, that is
 	// sent or handled. The default is 1 GiB.
@@ -96,6 +98,9 @@ type Config struct {
 	AcceptPlaintext bool
 	// Resolvers read other libraries' claim checks.
 	Resolvers []transport.Resolver
+	// TypeHeader and IDHeader name the headers in which other software puts a
+	// message's type and ID. Their letter case does not matter.
+	TypeHeader, IDHeader string
 
 	// SendMiddleware and HandleMiddleware wrap every send and every handler.
 	// The first is outermost.
@@ -140,6 +145,13 @@ func notNegative[T ~int | ~int64 | ~float64](field string, value T) error {
 		return nil
 	}
 	return fmt.Errorf("the %s is %v, and must not be negative", field, value)
+}
+
+func atMost(field string, value, limit int) error {
+	if value <= limit {
+		return notNegative(field, value)
+	}
+	return fmt.Errorf("the %s is %d, and must be at most %d", field, value, limit)
 }
 
 // newLimiter returns nil for no limit. Bursts are a tenth of a second's worth.

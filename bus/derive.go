@@ -17,6 +17,7 @@ type cause struct {
 	context.Context
 	endpoint databus.Destination
 	id       string
+	sends    *handlerSends
 
 	mu   sync.Mutex
 	sent map[string]int // how often each content went to each destination

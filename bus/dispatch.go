@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
@@ -29,6 +27,8 @@ func (b *Bus) dispatch(ctx context.Context, m *Outgoing) (ticket *send.Ticket, e
 	if stage := b.stageOf(ctx); stage != nil {
 		m.stage = stage
 		m.Staged = true
+	} else if !b.sentDirectly.Load() {
+		b.sentDirectly.Store(true)
 	}
 	route, fitted, release, err := b.fit(ctx, m)
 	defer release()
@@ -39,20 +39,28 @@ func (b *Bus) dispatch(ctx context.Context, m *Outgoing) (ticket *send.Ticket, e
 		return nil, b.putInStage(ctx, m.stage, route, fitted)
 	}
 	fitted.Done = b.sendEnded
+	if p := m.pending; p != nil {
+		p.id = m.ID
+		fitted.Detached = true
+		fitted.Done = func(err error) {
+			p.finish(err) // first, so that Close sees a failure
+			b.sendEnded(err)
+		}
+	}
 	return route.Enqueue(ctx, fitted), nil
 }
 
 // dispatchAndWait is the innermost SendFunc.
 func (b *Bus) dispatchAndWait(ctx context.Context, m *Outgoing) error {
 	if b.config.Spool != nil && m.stage == nil {
-		m.stage = spooling{b, m.detach}
+		m.stage = spooling{b, m.accepted}
 	}
 	ticket, err := b.dispatch(ctx, m)
 	if ticket == nil {
 		return err
 	}
-	if m.detach != nil {
-		m.detach()
+	if m.accepted != nil {
+		m.accepted()
 	}
 	return ticket.Wait(ctx)
 }
@@ -65,6 +73,10 @@ func (b *Bus) sendEnded(err error) {
 	}
 	b.sends.leave()
 }
+
+// smallSend is the most memory that a send takes without waiting behind large
+// ones. It is about what its caller's goroutine has anyway.
+const smallSend = 64 << 10
 
 // fit turns a message into an envelope that its route takes. Its blobs are held
 // until release is called.
@@ -87,6 +99,9 @@ func (b *Bus) fit(ctx context.Context, m *Outgoing) (route *send.Route, fitted s
 	if m.group != "" {
 		fitted.Envelope.Headers[transport.GroupHeader] = m.group
 	}
+	if m.correlationID != "" {
+		fitted.Envelope.Headers[transport.CorrelationHeader] = m.correlationID
+	}
 
 	body, target := m.Body, route.Target(state.Due)
 	target.Serializer = m.serializer
@@ -101,6 +116,17 @@ func (b *Bus) fit(ctx context.Context, m *Outgoing) (route *send.Route, fitted s
 	target.BeforeUpload = func(ctx context.Context, folder databus.Folder) error {
 		fitted.Folder, release = folder, b.ledger.Keep(folder)
 		return route.Protect(ctx, folder, state.Due)
+	}
+	memory := b.fitting.Reservation()
+	defer memory.Release()
+	target.Reserve = func(ctx context.Context, total int64) error {
+		if total <= smallSend {
+			return nil
+		}
+		if err := memory.Grow(ctx, total); err != nil {
+			return fmt.Errorf("%w: MaxBytesInFlight is used up by sends that are being stored: %w", ErrUnavailable, err)
+		}
+		return nil
 	}
 	if route.Foreign {
 		err = b.databus.Plain(ctx, &fitted.Envelope, body, target)
@@ -127,6 +153,9 @@ func (b *Bus) admitSend(ctx context.Context, m *Outgoing) (*send.Route, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := m.checkFor(route, b.caps); err != nil {
+		return nil, err
+	}
 	if m.stage != nil { // its relay minds the pause and the rate
 		return route, m.stage.Check()
 	}
@@ -137,24 +166,8 @@ func (b *Bus) awaitTurn(ctx context.Context) error {
 	if b.paused.Load() {
 		return ErrPaused
 	}
-	if err := waitFor(ctx, b.sendLimit); err != nil {
+	if err := pause.ForTurn(ctx, b.sendLimit); err != nil {
 		return fmt.Errorf("waiting for SendRate: %w", err)
 	}
 	return nil
-}
-
-// waitFor differs from limiter.Wait in that its error is always the context's.
-func waitFor(ctx context.Context, limiter *rate.Limiter) error {
-	if limiter == nil {
-		return nil
-	}
-	turn := limiter.Reserve()
-	if turn.Delay() == 0 {
-		return nil
-	}
-	err := pause.For(ctx, turn.Delay())
-	if err != nil {
-		turn.Cancel()
-	}
-	return err
 }

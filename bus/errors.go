@@ -1,8 +1,7 @@
 package bus
 
 import (
-	"errors"
-
+	"github.com/claimbus/claimbus/bus/internal/delivery"
 	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/bus/transport"
 )
@@ -22,21 +21,23 @@ var (
 	// ErrTooLarge means that user headers or an in-memory value are past a limit.
 	ErrTooLarge = transport.ErrTooLarge
 	// ErrPaused means that sending is paused.
-	ErrPaused = errors.New("sending is paused")
+	ErrPaused = send.ErrPaused
 	// ErrClosed means that the bus is closed.
 	ErrClosed = send.ErrClosed
 )
 
-var errPermanent = errors.New("permanent")
-
 // Permanent marks a handler's error as one that no retry can cure. The message
 // becomes a dead letter at once. Permanent(nil) is nil.
-func Permanent(err error) error { return mark(err, errPermanent) }
+func Permanent(err error) error { return mark(err, delivery.ErrPermanent) }
 
 // Unavailable marks a handler's error as an outage of something that it depends
-// on. The message waits, using up no attempt, and the failure counts towards
-// the endpoint's circuit breaker. Unavailable(nil) is nil.
+// on. The message waits, using up no attempt. Unavailable(nil) is nil.
 func Unavailable(err error) error { return mark(err, ErrUnavailable) }
+
+// HandBack marks a handler's error as one that this process cannot get past, such
+// as a full disk. The message goes back to its queue, using up no attempt, and
+// [Endpoint.Run] returns the error. HandBack(nil) is nil.
+func HandBack(err error) error { return mark(err, delivery.ErrHandBack) }
 
 // marked matches a kind, and keeps its error's text.
 type marked struct {

@@ -208,7 +208,7 @@ func TestTheBreakerSparesADependencyThatIsDown(t *testing.T) {
 			return nil
 		})
 		w.after(59 * time.Minute)
-		if tries := len(c.all()); !c.Stats().BreakerOpen || tries < 100 || tries > 160 { // 20 or so, then one each cool-down
+		if tries := len(c.all()); !c.Stats().BreakerOpen || tries < 1000 || tries > 1000+20*2*60 { // each once, then 20 each cool-down
 			w.Fatalf("%d tries, %+v", tries, c.Stats())
 		}
 		w.after(10 * time.Minute)

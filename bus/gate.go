@@ -21,7 +21,8 @@ func (g *gate) enter() bool {
 func (g *gate) leave() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.count--; g.count == 0 && g.empty != nil {
+	g.count--
+	if g.count == 0 && g.empty != nil {
 		close(g.empty)
 	}
 }
@@ -36,7 +37,8 @@ func (g *gate) inside() int {
 func (g *gate) close() <-chan struct{} {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.empty = make(chan struct{}); g.count == 0 {
+	g.empty = make(chan struct{})
+	if g.count == 0 {
 		close(g.empty)
 	}
 	return g.empty

@@ -34,14 +34,16 @@ type Outgoing struct {
 	// reaches the broker later, and only if its transaction commits.
 	Staged bool
 
-	batch      bool
-	group      string
-	variant    string // the caller's headers and group, for a derived ID
-	serializer codec.Serializer
-	stage      Stage
-	report     *databus.Report
-	invalid    error  // from an option
-	detach     func() // called once the caller's value is no longer needed
+	batch         bool
+	group         string
+	correlationID string
+	variant       string // the caller's headers and group, for a derived ID
+	serializer    codec.Serializer
+	stage         Stage
+	report        *databus.Report
+	invalid       error    // from an option
+	pending       *Pending // set for SendAsync without middleware
+	accepted      func()   // set for SendAsync with it; called once the caller may go on
 }
 
 // HandleFunc handles a delivery.

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/bus/internal/wire"
+	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus"
 )
@@ -17,7 +19,8 @@ type SendOption func(*Outgoing)
 // content under the same ID again stores no second copy of its values.
 func WithID(id string) SendOption {
 	return func(m *Outgoing) {
-		if m.ID = id; id == "" {
+		m.ID = id
+		if id == "" {
 			m.invalid = errors.New("the ID is empty")
 		}
 	}
@@ -44,6 +47,10 @@ func WithTTL(d time.Duration) SendOption { return func(m *Outgoing) { m.TTL = d 
 // ignore it.
 func WithGroup(group string) SendOption { return func(m *Outgoing) { m.group = group } }
 
+// WithCorrelationID ties the message to a conversation. Handlers get it as
+// [Message.CorrelationID].
+func WithCorrelationID(id string) SendOption { return func(m *Outgoing) { m.correlationID = id } }
+
 // WithSerializer encodes this message with s. Endpoints know codec.JSON and
 // codec.Raw, and others from [Config.Accept].
 func WithSerializer(s codec.Serializer) SendOption { return func(m *Outgoing) { m.serializer = s } }
@@ -67,10 +74,30 @@ func (m *Outgoing) check() error {
 		return errors.New("the message is nil")
 	case size > MaxHeaderBytes:
 		return fmt.Errorf("%w: the headers have %d bytes, and the limit is %d; put large data in the body", ErrTooLarge, size, MaxHeaderBytes)
-	case len(m.ID) > MaxNameBytes || len(m.Type) > MaxNameBytes:
+	case len(m.ID) > MaxNameBytes || len(m.Type) > MaxNameBytes || len(m.correlationID) > MaxNameBytes:
 		return fmt.Errorf("%w: an ID or a type name can have %d bytes at most", ErrTooLarge, MaxNameBytes)
 	case m.Type == wire.BatchType && !m.batch:
 		return fmt.Errorf("the type name %q is reserved", m.Type)
 	}
 	return notNegative("TTL", m.TTL)
+}
+
+// checkFor refuses what the readers of a route would not honour.
+func (m *Outgoing) checkFor(route *send.Route, caps transport.Caps) error {
+	var unsupported string
+	switch {
+	case !route.ReadByOthers:
+		return nil
+	case m.batch && route.Foreign:
+		unsupported = "cannot take a batch apart; send each item"
+	case m.TTL > 0:
+		unsupported = "would ignore WithTTL"
+	case m.Delay > 0 && m.To.Topic:
+		unsupported = "would get a delayed event at once"
+	case m.Delay > caps.MaxDelay:
+		unsupported = fmt.Sprintf("would get the message after %v, the broker's longest delay", caps.MaxDelay)
+	default:
+		return nil
+	}
+	return fmt.Errorf("%w: other software reads this destination, and %s", errors.ErrUnsupported, unsupported)
 }

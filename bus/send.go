@@ -3,9 +3,7 @@ package bus
 import (
 	"context"
 	"fmt"
-	"sync"
 
-	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
@@ -37,70 +35,6 @@ func (b *Bus) SendBatch(ctx context.Context, queue string, bodies []any, options
 	return b.sendAndWait(ctx, m)
 }
 
-// SendAsync is [Bus.Send] without the wait for the broker, so that one
-// goroutine can pipeline. It returns once body is encoded and its blobs are
-// stored, and blocks while [Config.MaxBytesInFlight] is used up. ctx must last
-// until the send is done. Pipelined messages may reach the queue in any order.
-func (b *Bus) SendAsync(ctx context.Context, queue string, body any, options ...SendOption) *Pending {
-	m := b.newOutgoing(ctx, transport.Address{Name: queue}, body, options)
-	p := &Pending{to: m.To}
-	if b.sendChain == nil {
-		p.ticket, p.err = b.dispatch(ctx, m)
-		p.id = m.finalID()
-		return p
-	}
-	if !b.sends.enter() { // so that Close waits for the middleware too
-		p.id, p.err = m.finalID(), ErrClosed
-		return p
-	}
-	p.done = make(chan struct{})
-	detached := make(chan struct{})
-	m.detach = sync.OnceFunc(func() {
-		p.id = m.finalID()
-		close(detached)
-	})
-	go func() {
-		defer b.sends.leave()
-		defer close(p.done)
-		p.err = b.sendChain(ctx, m)
-		m.detach()
-	}()
-	<-detached
-	return p
-}
-
-// Pending is a send under way.
-type Pending struct {
-	id     string
-	to     transport.Address
-	ticket *send.Ticket
-	done   chan struct{} // with middleware, closed once err is set
-	err    error
-}
-
-// ID returns the message's ID.
-func (p *Pending) ID() string { return p.id }
-
-// Wait returns what [Bus.Send] would have. If ctx ends first, the error matches
-// [ErrOutcomeUnknown], the send goes on, and Wait can be called again.
-func (p *Pending) Wait(ctx context.Context) (id string, err error) {
-	if p.ticket != nil {
-		return p.id, sendError(p.to, p.ticket.Wait(ctx))
-	}
-	if p.done != nil {
-		select {
-		case <-p.done:
-		case <-ctx.Done():
-		}
-		select {
-		case <-p.done:
-		default:
-			return p.id, sendError(p.to, fmt.Errorf("%w: still sending: %w", ErrOutcomeUnknown, ctx.Err()))
-		}
-	}
-	return p.id, sendError(p.to, p.err)
-}
-
 func (b *Bus) newOutgoing(ctx context.Context, to transport.Address, body any, options []SendOption) *Outgoing {
 	m := &Outgoing{To: to, Body: body, Type: TypeName(body)}
 	if b.sendChain != nil { // middleware may add to them
@@ -113,6 +47,9 @@ func (b *Bus) newOutgoing(ctx context.Context, to transport.Address, body any, o
 		m.ID = databus.NewID()
 	} else if m.ID == "" { // before middleware, whose headers differ between attempts
 		m.variant = fmt.Sprintf("%q %q", m.Headers, m.group)
+		if m.correlationID != "" {
+			m.variant += " " + m.correlationID
+		}
 	}
 	return m
 }

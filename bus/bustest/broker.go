@@ -3,6 +3,7 @@ package bustest
 import (
 	"bytes"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -54,7 +55,7 @@ func (b *broker) Send(ctx context.Context, to transport.Address, msgs []transpor
 		queues = b.subscribers[to.Name]
 	}
 	for i, m := range msgs {
-		if errs[i] != nil {
+		if errs[i] != nil && !errors.Is(errs[i], transport.ErrNoSubscriber) {
 			continue
 		}
 		for _, queue := range queues {

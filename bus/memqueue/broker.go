@@ -47,18 +47,26 @@ func (b *broker) remove(name string) {
 		return
 	}
 	delete(b.queues, name)
-	for topic, subscribers := range b.topics {
-		if delete(subscribers, q); len(subscribers) == 0 {
-			delete(b.topics, topic)
-		}
+	for topic := range b.topics {
+		b.unsubscribe(q, topic)
 	}
 	for r := range q.receivers {
 		r.stop(noQueue(name))
 	}
 }
 
+func (b *broker) unsubscribe(q *queue, topic string) {
+	delete(b.topics[topic], q)
+	if len(b.topics[topic]) == 0 {
+		delete(b.topics, topic)
+	}
+}
+
 func (b *broker) send(to transport.Address, msgs []transport.Outgoing) error {
 	if to.Topic {
+		if len(b.topics[to.Name]) == 0 {
+			return transport.ErrNoSubscriber
+		}
 		for q := range b.topics[to.Name] {
 			q.add(msgs)
 		}

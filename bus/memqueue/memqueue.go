@@ -130,6 +130,27 @@ func (t *Transport) Remove(ctx context.Context, queue string) error {
 	})
 }
 
+// Unsubscribe implements [transport.Unsubscriber].
+func (t *Transport) Unsubscribe(ctx context.Context, queue, topic string) error {
+	return t.locked(ctx, func() error {
+		t.broker.unsubscribe(t.broker.queues[queue], topic)
+		return nil
+	})
+}
+
+// Subscribers implements [transport.SubscriberLister].
+func (t *Transport) Subscribers(ctx context.Context, topic string) (queues []string, err error) {
+	err = t.locked(ctx, func() error {
+		for name, q := range t.broker.queues {
+			if _, subscribed := t.broker.topics[topic][q]; subscribed {
+				queues = append(queues, name)
+			}
+		}
+		return nil
+	})
+	return queues, err
+}
+
 // Send implements [transport.Transport].
 func (t *Transport) Send(ctx context.Context, to transport.Address, msgs []transport.Outgoing, errs []error) {
 	accepted := make([]transport.Outgoing, 0, len(msgs))

@@ -21,6 +21,11 @@ var (
 	ErrNoSubscriber = errors.New("the topic has no subscriber")
 )
 
+// Temporary reports whether the same call may work later with nothing changed.
+func Temporary(err error) bool {
+	return errors.Is(err, ErrUnavailable) || errors.Is(err, ErrOutcomeUnknown)
+}
+
 // TooLargeError reports a message that was refused for its size, and the true
 // limit. The bus fits the message to that limit and sends it again.
 type TooLargeError struct {

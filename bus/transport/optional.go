@@ -64,7 +64,8 @@ type Resource struct {
 // Resolver reads another library's claim checks. A [Transport] may be one.
 type Resolver interface {
 	// Resolve returns the body that e stands for, or e.Body if e is not a claim
-	// check that it knows. It reads at most maxSize bytes, and never deletes.
+	// check that it knows. It reads at most maxSize bytes, calls [Reserve] before
+	// it takes much memory, and never deletes.
 	// It sees only messages that claimbus did not encode. Errors that match
 	// blobstore.ErrNotFound, ErrUnavailable or ErrDenied are waited out; any
 	// other makes the message a dead letter.

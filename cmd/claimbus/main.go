@@ -25,14 +25,15 @@ Examples:
 type commands struct {
 	cli.Flags
 
-	Send     sendCommand     `cmd:"" help:"Send files to a queue."`
-	Receive  receiveCommand  `cmd:"" help:"Write a queue's files to a folder."`
-	Dead     deadCommands    `cmd:"" help:"Work with dead letters."`
-	Marks    marksCommands   `cmd:"" help:"Work with the marks that keep blobs for readers."`
-	Keys     keysCommands    `cmd:"" help:"Make and rotate encryption keys."`
-	Status   statusCommand   `cmd:"" help:"Show dead letters, held bytes and the janitor's last run."`
-	Doctor   doctorCommand   `cmd:"" help:"Make a round trip, and check permissions and settings."`
-	Topology topologyCommand `cmd:"" help:"Print what to create on a broker where the bus may not."`
+	Send        sendCommand        `cmd:"" help:"Send files to a queue."`
+	Receive     receiveCommand     `cmd:"" help:"Write a queue's files to a folder."`
+	Unsubscribe unsubscribeCommand `cmd:"" help:"Stop a topic's events from reaching a queue."`
+	Dead        deadCommands       `cmd:"" help:"Work with dead letters."`
+	Marks       marksCommands      `cmd:"" help:"Work with the marks that keep blobs for readers."`
+	Keys        keysCommands       `cmd:"" help:"Make and rotate encryption keys."`
+	Status      statusCommand      `cmd:"" help:"Show dead letters, held bytes and the janitor's last run."`
+	Doctor      doctorCommand      `cmd:"" help:"Make a round trip, and check permissions and settings."`
+	Topology    topologyCommand    `cmd:"" help:"Print what to create on a broker where the bus may not."`
 }
 
 func main() {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/internal/cli"
-	"github.com/claimbus/claimbus/internal/pause"
 )
 
 type receiveCommand struct {
@@ -65,7 +64,7 @@ func (c *receiveCommand) Run(ctx context.Context, env *cli.Env) error {
 
 	r.mu.Lock() // an abandoned handler may still be removing its partial file
 	defer r.mu.Unlock()
-	if err = errors.Join(err, r.failure); err != nil {
+	if err != nil {
 		return err
 	}
 	if c.Count != nil && r.written < *c.Count {
@@ -85,7 +84,6 @@ type receiver struct {
 
 	mu      sync.Mutex // held by the running handler
 	written int
-	failure error
 }
 
 type receivedFile struct {
@@ -115,7 +113,7 @@ func (r *receiver) handleFile(ctx context.Context, m *bus.Message[file]) error {
 		return source.err // the message's or the store's fault, which the bus deals with
 	}
 	if err != nil {
-		return r.giveUp(ctx, fmt.Errorf("cannot write %q, so it stays on the queue: %w", result.Name, err))
+		return bus.HandBack(fmt.Errorf("cannot write %q, so it stays on the queue: %w", result.Name, err))
 	}
 
 	switch {
@@ -126,7 +124,8 @@ func (r *receiver) handleFile(ctx context.Context, m *bus.Message[file]) error {
 	default:
 		r.env.Out.Line("received %s (%s)", result.Path, cli.Bytes(result.Size))
 	}
-	if r.written++; r.Count != nil && r.written == *r.Count {
+	r.written++
+	if r.Count != nil && r.written == *r.Count {
 		r.endpoint.Pause()
 		go r.stopOnceSettled()
 	}
@@ -135,33 +134,18 @@ func (r *receiver) handleFile(ctx context.Context, m *bus.Message[file]) error {
 
 // handleOther keeps a mistyped queue name from using up the attempts of a
 // service's messages.
-func (r *receiver) handleOther(ctx context.Context, m *bus.Message[[]byte]) error {
+func (r *receiver) handleOther(_ context.Context, m *bus.Message[[]byte]) error {
 	err := fmt.Errorf("message %q has the type %q, and is not a file from claimbus send", m.ID, m.Type)
 	if r.DeadLetterOthers {
 		return bus.Permanent(err)
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.giveUp(ctx, fmt.Errorf("%w; it stays on the queue: check the queue's name, or pass --dead-letter-others", err))
-}
-
-// giveUp ends the command. It waits for the shutdown to cancel the handler,
-// since the bus counts no attempt for a message that a shutdown cut short.
-func (r *receiver) giveUp(ctx context.Context, err error) error {
-	r.failure = err
-	r.stop()
-	<-ctx.Done()
-	return err
+	return bus.HandBack(fmt.Errorf("%w; it stays on the queue: check the queue's name, or pass --dead-letter-others", err))
 }
 
 // stopOnceSettled gives the last acknowledgement all the time that it needs.
 func (r *receiver) stopOnceSettled() {
 	defer r.stop()
-	for r.endpoint.Stats().InHand > 0 {
-		if pause.For(r.running, 2*time.Millisecond) != nil {
-			return
-		}
-	}
+	_ = r.endpoint.Drain(r.running) // fails only if the command is stopping anyway
 }
 
 // watchedReader tells a failure to read from a failure to write.

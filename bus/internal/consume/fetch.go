@@ -55,7 +55,7 @@ func (s *session) receive() (bool, error) {
 func (s *session) awaitRoom(ctx context.Context) (int, error) {
 	for ctx.Err() == nil {
 		s.mu.Lock()
-		room := s.window.size - len(s.leases) - s.fetching.asked
+		room := s.window.limit() - len(s.leases) - s.fetching.asked
 		if s.pusher != nil {
 			room = s.MaxPrefetch
 		}
@@ -82,7 +82,8 @@ func (s *session) fetched(asked, got int) (change int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	f := &s.fetching
-	switch f.asked -= asked; {
+	f.asked -= asked
+	switch {
 	case got == s.caps.MaxBatch && f.fetchers < s.caps.Receives:
 		change = +1
 	case got < s.caps.MaxBatch && f.fetchers > 1:

@@ -26,6 +26,7 @@ type Lease struct {
 
 	// Guarded by session.mu.
 	started, finished, renewing bool
+	aside                       bool
 	op                          transport.Op
 	renewed                     time.Time
 	settled                     chan error // for AckAndWait
@@ -43,6 +44,21 @@ func (l *Lease) Ack() { l.settle(transport.Ack, nil) }
 
 // Release hands the message back, soon.
 func (l *Lease) Release() { l.settle(transport.Release, nil) }
+
+// SetAside gives the lease's place in the prefetch to another message, while it
+// waits for something other than a worker.
+func (l *Lease) SetAside() {
+	s := l.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if l.aside || l.finished {
+		return
+	}
+	l.aside = true
+	s.window.aside++
+	signal(s.resized)
+	signal(s.changed)
+}
 
 // AckAndWait removes the message from the queue, and says whether that worked.
 func (l *Lease) AckAndWait() error {
@@ -82,7 +98,9 @@ func (s *session) finish(l *Lease, op transport.Op) {
 	if l.finished {
 		return
 	}
-	if l.finished, l.op = true, op; !l.renewing {
+	l.finished = true
+	l.op = op
+	if !l.renewing {
 		s.enqueue(l, op)
 	}
 }
@@ -161,8 +179,9 @@ func (s *session) call(op transport.Op, batch []*Lease) []error {
 		var again []int
 		deliveries = deliveries[:0]
 		for i, err := range errs {
-			if errors.Is(err, transport.ErrUnavailable) || errors.Is(err, transport.ErrOutcomeUnknown) {
-				again, deliveries = append(again, i), append(deliveries, batch[i].Delivery)
+			if transport.Temporary(err) {
+				again = append(again, i)
+				deliveries = append(deliveries, batch[i].Delivery)
 			}
 		}
 		if again == nil || pause.For(ctx, firstPause<<try) != nil {
@@ -186,7 +205,8 @@ func (s *session) extended(batch []*Lease, errs []error, at time.Time) {
 		} else if errors.Is(errs[i], transport.ErrLeaseLost) {
 			l.cancel(transport.ErrLeaseLost)
 		}
-		if l.renewing = false; l.finished {
+		l.renewing = false
+		if l.finished {
 			s.enqueue(l, l.op)
 		}
 	}
@@ -211,6 +231,10 @@ func (s *session) ended(op transport.Op, batch []*Lease, errs []error) {
 	defer s.mu.Unlock()
 	for _, l := range batch {
 		delete(s.leases, l)
+		if l.aside {
+			s.window.aside--
+			signal(s.resized)
+		}
 	}
 	if op == transport.Ack && s.window.count(len(batch)) {
 		signal(s.resized)

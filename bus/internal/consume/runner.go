@@ -153,7 +153,7 @@ func (r *runner) fetch(ctx context.Context) error {
 			continue
 		}
 		missing := errors.Is(err, transport.ErrNoRoute)
-		if !worked && time.Since(began) < openTimeout && !transient(err) && (!missing || !transport.MayDeclare(ctx)) {
+		if !worked && time.Since(began) < openTimeout && !passing(err) && (!missing || !transport.MayDeclare(ctx)) {
 			return err
 		}
 		declared = declared && !missing
@@ -162,9 +162,9 @@ func (r *runner) fetch(ctx context.Context) error {
 	}
 }
 
-func transient(err error) bool {
-	return errors.Is(err, transport.ErrUnavailable) || errors.Is(err, transport.ErrOutcomeUnknown) ||
-		errors.Is(err, transport.ErrLeaseLost) || errors.Is(err, context.DeadlineExceeded)
+// passing reports whether a failure to receive is no mistake in the set-up.
+func passing(err error) bool {
+	return transport.Temporary(err) || errors.Is(err, transport.ErrLeaseLost) || errors.Is(err, context.DeadlineExceeded)
 }
 
 func (r *runner) open(ctx context.Context, declared *bool) (transport.Receiver, error) {

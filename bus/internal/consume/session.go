@@ -102,7 +102,7 @@ func (s *session) steerPrefetch() {
 		select {
 		case <-s.resized:
 			s.mu.Lock()
-			size := s.window.size
+			size := s.window.limit()
 			s.mu.Unlock()
 			s.setPrefetch(size, openTimeout)
 		case <-s.intake.Done():

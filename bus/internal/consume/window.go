@@ -13,11 +13,21 @@ const lookAhead = 250 * time.Millisecond
 // they are settled.
 type window struct {
 	size, least, most int
+	aside             int // deliveries that take no place in it
 	settled           int
 	since             time.Time
 }
 
 func (r *runner) leastWindow() int { return min(2*r.Concurrency, r.MaxPrefetch) }
+
+// limit is the size, with room for what is set aside. That grows in steps, since
+// each change costs a pushing broker a round trip.
+func (w *window) limit() int {
+	if w.aside <= w.least/2 {
+		return w.size
+	}
+	return min(w.size+1<<bits.Len(uint(w.aside)), w.most)
+}
 
 // count records settled deliveries, and reports whether the size changed.
 func (w *window) count(n int) bool {

@@ -29,8 +29,12 @@ const (
 	Looping     Kind = "looping"
 	Outlasting  Kind = "outlasts-its-lease"
 	Unsendable  Kind = "unsendable"
-	spent       Kind = "spent" // not tried, as other copies used up its attempts
+	Unhandled   Kind = "unhandled" // an event that is archived, as no handler takes it
+	spent       Kind = "spent"     // not tried, as other copies used up its attempts
 )
+
+// IsWait reports whether the message waits for something, using no attempt.
+func (k Kind) IsWait() bool { return k == Unavailable || k == Unreadable || k == Missing }
 
 // Rules are an endpoint's limits.
 type Rules struct {

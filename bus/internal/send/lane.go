@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/claimbus/claimbus/bus/internal/budget"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/pause"
 )
@@ -18,13 +19,17 @@ const (
 	tryTimeout    = time.Minute
 	firstPause    = 20 * time.Millisecond
 	longestPause  = 2 * time.Second
-	maxDeclares   = 3
+	maxDeclares   = 4
+	// declarePause comes before a queue is declared again. A new one may take
+	// a second to accept messages.
+	declarePause = time.Second
 )
 
 // lane sends whatever is waiting as one batch, with no linger timer. Its
 // workers run only while there is work.
 type lane struct {
 	route   *Route
+	memory  *budget.Account
 	mu      sync.Mutex
 	waiting []*Ticket
 	workers int
@@ -41,13 +46,20 @@ func (l *lane) push(t *Ticket) {
 	}
 }
 
+func (l *lane) busy() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.workers > 0
+}
+
 func (l *lane) work() {
 	var w worker
 	for {
 		// Senders that the last batch woke are runnable now. Letting them run
 		// first fills this batch, and costs nothing when there are none.
 		runtime.Gosched()
-		if w.batch = l.take(w.batch[:0]); len(w.batch) == 0 {
+		w.batch = l.take(w.batch[:0])
+		if len(w.batch) == 0 {
 			return
 		}
 		w.deliver(l.route)
@@ -65,7 +77,8 @@ func (l *lane) take(batch []*Ticket) []*Ticket {
 	}
 	batch = append(batch, l.waiting[:n]...)
 	clear(l.waiting[:n])
-	if l.waiting = l.waiting[n:]; n == 0 {
+	l.waiting = l.waiting[n:]
+	if n == 0 {
 		l.workers--
 	}
 	return batch
@@ -96,7 +109,8 @@ func (w *worker) deliver(r *Route) {
 			return
 		}
 		obstacle := w.try(r)
-		if s.setTrouble(obstacle); obstacle != nil {
+		r.setTrouble(obstacle)
+		if obstacle != nil {
 			_ = pause.For(s.life, pauses.NextBackOff())
 		}
 	}
@@ -112,7 +126,13 @@ func (w *worker) try(r *Route) (obstacle error) {
 	s.Transport.Send(ctx, r.Address, w.msgs, w.errs)
 	clear(w.msgs)
 
-	declare := sync.OnceValue(func() error { return s.Transport.Declare(ctx, r.Address.Name, nil) })
+	declaredBefore := w.batch[0].declared > 0
+	declare := sync.OnceValue(func() error {
+		if declaredBefore {
+			_ = pause.For(ctx, declarePause) // Declare reports an ended context
+		}
+		return s.Transport.Declare(ctx, r.Address.Name, nil)
+	})
 	again := w.batch[:0]
 	for i, t := range w.batch {
 		err := w.errs[i]
@@ -125,11 +145,12 @@ func (w *worker) try(r *Route) (obstacle error) {
 			continue
 		}
 		t.failed(err)
-		if err = t.remedy(err, declare); err != nil && !transient(err) {
+		if err = t.remedy(err, declare); err != nil && !worthRepeating(err) {
 			t.finish(err)
 			continue
 		}
-		if again = append(again, t); err != nil {
+		again = append(again, t)
+		if err != nil {
 			obstacle = err
 		}
 	}
@@ -137,9 +158,9 @@ func (w *worker) try(r *Route) (obstacle error) {
 	return obstacle
 }
 
-func transient(err error) bool {
-	return errors.Is(err, transport.ErrUnavailable) || errors.Is(err, transport.ErrOutcomeUnknown) ||
-		errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)
+// worthRepeating includes a try that ran out of time, as the send has its own.
+func worthRepeating(err error) bool {
+	return transport.Temporary(err) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)
 }
 
 // remedy removes the cause of a refusal where it can, and then returns nil.
@@ -164,31 +185,9 @@ func (t *Ticket) remedy(refusal error, declare func() error) error {
 		return err
 	}
 	// The receiver can wait for a new message; a retry must not come straight back.
-	if errors.Is(refusal, errors.ErrUnsupported) && t.Class == Ordinary && !t.Due.IsZero() && !t.Undelayed {
+	if errors.Is(refusal, errors.ErrUnsupported) && t.Class == Ordinary && !t.Due.IsZero() && !t.Undelayed && !r.ReadByOthers {
 		t.Undelayed = true
 		return nil
 	}
 	return refusal
-}
-
-// noteUnheard counts an event that reached no queue, and warns of the first.
-func (r *Route) noteUnheard() {
-	r.sender.unheard.Add(1)
-	if !r.warnedUnheard.Swap(true) {
-		r.sender.Logger.Warn("claimbus: an event reached no subscriber; check the topic's name, and declare its endpoints first", "topic", r.Name)
-	}
-}
-
-// learn lowers the route's limit.
-func (r *Route) learn(limit int) {
-	for {
-		assumed := r.limit.Load()
-		if int64(limit) >= assumed || limit <= 0 {
-			return
-		}
-		if r.limit.CompareAndSwap(assumed, int64(limit)) {
-			r.sender.Logger.Info("claimbus: the broker's size limit is lower than assumed", "to", r.Address.String(), "limit", limit)
-			return
-		}
-	}
 }

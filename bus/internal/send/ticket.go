@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/claimbus/claimbus/bus/internal/budget"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
 )
@@ -17,7 +18,7 @@ type Ticket struct {
 	Message
 	ctx      context.Context
 	route    *Route
-	weight   int64
+	memory   budget.Reservation
 	release  func() // of the hold on its folder
 	copy     string
 	declared int // times that its queue was declared for it
@@ -62,7 +63,11 @@ func (t *Ticket) outgoing() transport.Outgoing {
 	}
 	out := transport.Outgoing{Envelope: transport.Envelope(t.Envelope), Copy: t.copy}
 	if !t.Due.IsZero() && !t.Undelayed && !t.route.Address.Topic {
-		if delay := time.Until(t.Due); delay >= time.Second {
+		delay := time.Until(t.Due)
+		if t.route.ReadByOthers { // who will not wait for the rest
+			delay = (delay + time.Second - 1).Truncate(time.Second)
+		}
+		if delay >= time.Second {
 			out.Delay = min(delay, s.caps.MaxDelay)
 		}
 	}
@@ -95,7 +100,7 @@ func (t *Ticket) givenUp() error {
 	}
 	obstacle := t.obstacle
 	if obstacle == nil && !t.inFlight {
-		obstacle = t.route.sender.Trouble()
+		obstacle = t.route.Trouble()
 	}
 	kind := transport.ErrUnavailable
 	if t.inFlight || t.unknown {
@@ -114,13 +119,12 @@ func (t *Ticket) finish(err error) {
 	if err != nil && t.unknown && !errors.Is(err, transport.ErrOutcomeUnknown) {
 		err = fmt.Errorf("%w: %w", transport.ErrOutcomeUnknown, err)
 	}
-	if t.weight > 0 {
-		t.route.sender.budgets[t.Class].Release(t.weight)
-	}
+	t.memory.Release()
 	if t.release != nil {
 		t.release()
 	}
-	t.Envelope, t.result = databus.Envelope{}, err // a caller may keep the ticket
+	t.Envelope = databus.Envelope{} // a caller may keep the ticket
+	t.result = err
 	if t.Done != nil {
 		t.Done(err)
 	}

@@ -2,10 +2,13 @@
 package wire
 
 import (
+	"fmt"
 	"maps"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/claimbus/claimbus/bus/transport"
 )
 
 // Prefix starts the name of every header that is not the user's.
@@ -114,6 +117,16 @@ func UserHeaders(headers map[string]string) map[string]string {
 		}
 	}
 	return user
+}
+
+// Properties spells out the broker's properties that a message has, to tell it
+// from one that differs in nothing else. It is empty if there are none.
+func Properties(headers map[string]string) string {
+	correlation, replyTo := headers[transport.CorrelationHeader], headers[transport.ReplyToHeader]
+	if correlation == "" && replyTo == "" {
+		return ""
+	}
+	return fmt.Sprintf(" %q %q", correlation, replyTo)
 }
 
 // Times are Unix milliseconds, rounded up so that nothing is due early.

@@ -1,0 +1,254 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/claimbus/claimbus/bus/internal/send"
+	"github.com/claimbus/claimbus/bus/transport"
+)
+
+// SendAsync is [Bus.Send] without the wait for the broker, so that one
+// goroutine can pipeline. It returns once body is encoded and its blobs are
+// stored, and blocks while [Config.MaxBytesInFlight] is used up. ctx covers only
+// that much: from then on, the send goes on until it is done or the bus closes.
+// Pipelined messages may reach the queue in any order.
+//
+// There is no need to call Wait. With a handler's context, the handler's message
+// is acknowledged only after the send, and is retried if that fails. Elsewhere, a
+// failure that nobody waits for is logged, and returned by [Bus.Close].
+func (b *Bus) SendAsync(ctx context.Context, queue string, body any, options ...SendOption) *Pending {
+	return b.sendAsync(ctx, b.newOutgoing(ctx, transport.Address{Name: queue}, body, options))
+}
+
+// PublishAsync is to [Bus.Publish] what [Bus.SendAsync] is to Send.
+func (b *Bus) PublishAsync(ctx context.Context, topic string, body any, options ...SendOption) *Pending {
+	return b.sendAsync(ctx, b.newOutgoing(ctx, transport.Address{Name: topic, Topic: true}, body, options))
+}
+
+func (b *Bus) sendAsync(ctx context.Context, m *Outgoing) *Pending {
+	p := &Pending{bus: b, to: m.To, done: make(chan struct{})}
+	if cause := causeOf(ctx); cause != nil && cause.sends.add() {
+		p.handler = cause.sends
+	}
+	// Close must see a failure, also one in middleware or before the send is queued.
+	if !b.sends.enter() {
+		p.id = m.finalID()
+		p.finish(ErrClosed)
+		return p
+	}
+	if b.sendChain != nil {
+		b.startChain(ctx, m, p)
+		return p
+	}
+	defer b.sends.leave()
+	m.pending = p
+	if ticket, err := b.dispatch(ctx, m); ticket == nil {
+		p.id = m.finalID()
+		p.finish(err)
+	}
+	return p
+}
+
+// startChain runs the middleware in a goroutine, and returns once the send is
+// accepted. Until then, and no longer, the end of ctx ends the send.
+func (b *Bus) startChain(ctx context.Context, m *Outgoing, p *Pending) {
+	lasting, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	passOnEnd := func() { cancel(ctx.Err()) }
+	unlink := context.AfterFunc(ctx, passOnEnd)
+	if ctx.Err() != nil {
+		passOnEnd()
+	}
+	accepted := make(chan struct{})
+	m.accepted = sync.OnceFunc(func() {
+		unlink()
+		p.id = m.finalID()
+		close(accepted)
+	})
+	go func() {
+		defer b.sends.leave()
+		defer cancel(nil)
+		err := b.sendChain(lasting, m)
+		if ended := context.Cause(lasting); err != nil && ended != nil && !errors.Is(err, ended) {
+			err = fmt.Errorf("%w: %w", ended, err)
+		}
+		m.accepted()
+		p.finish(err)
+	}()
+	<-accepted
+}
+
+// Pending is a send under way.
+type Pending struct {
+	id  string
+	to  transport.Address
+	err error
+
+	ticket *send.Ticket // of Forward and Replay, whose callers always wait
+
+	bus     *Bus
+	handler *handlerSends // of the handler that sent it, if any
+	done    chan struct{} // closed once err is set
+
+	mu        sync.Mutex
+	waiters   int
+	unclaimed *unclaimedFailures // where its failure stands until someone waits
+}
+
+// ID returns the message's ID.
+func (p *Pending) ID() string { return p.id }
+
+// Wait returns what [Bus.Send] would have. If ctx ends first, the error matches
+// [ErrOutcomeUnknown], the send goes on, and Wait can be called again.
+func (p *Pending) Wait(ctx context.Context) (id string, err error) {
+	if p.ticket != nil {
+		return p.id, sendError(p.to, p.ticket.Wait(ctx))
+	}
+	if p.done == nil {
+		return p.id, sendError(p.to, p.err)
+	}
+	p.mu.Lock()
+	p.waiters++
+	p.mu.Unlock()
+	select {
+	case <-p.done:
+	case <-ctx.Done():
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.waiters--
+	select {
+	case <-p.done:
+	default:
+		return p.id, sendError(p.to, fmt.Errorf("%w: still sending: %w", ErrOutcomeUnknown, ctx.Err()))
+	}
+	if p.unclaimed != nil {
+		p.unclaimed.remove(p)
+		p.unclaimed = nil
+	}
+	return p.id, sendError(p.to, p.err)
+}
+
+// finish sets the result, and makes sure that a failure reaches someone.
+func (p *Pending) finish(err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.err = err
+	failed := err != nil && p.waiters == 0
+	if p.handler != nil {
+		p.unclaimed = p.handler.finish(p, failed)
+	}
+	if failed && p.unclaimed == nil {
+		p.unclaimed = &p.bus.unclaimed
+		p.unclaimed.add(p)
+	}
+	if failed {
+		p.bus.config.Logger.Error("claimbus: an asynchronous send failed", "id", p.id, "error", sendError(p.to, err))
+	}
+	close(p.done)
+}
+
+// keptFailures is how many failures keep their errors. The others are counted.
+const keptFailures = 8
+
+// unclaimedFailures are failed sends for which nobody has called Wait.
+type unclaimedFailures struct {
+	mu    sync.Mutex
+	count int
+	kept  map[*Pending]error
+}
+
+func (u *unclaimedFailures) add(p *Pending) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.count++
+	if u.kept == nil {
+		u.kept = map[*Pending]error{}
+	}
+	if len(u.kept) < keptFailures {
+		u.kept[p] = sendError(p.to, p.err)
+	}
+}
+
+func (u *unclaimedFailures) remove(p *Pending) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.count--
+	delete(u.kept, p)
+}
+
+func (u *unclaimedFailures) err() error {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.count == 0 {
+		return nil
+	}
+	causes := []error{fmt.Errorf("%d asynchronous sends failed, and nobody waited for them", u.count)}
+	for _, err := range u.kept {
+		causes = append(causes, err)
+	}
+	return errors.Join(causes...)
+}
+
+// handlerSends are the asynchronous sends of one run of a handler.
+type handlerSends struct {
+	failures unclaimedFailures
+
+	mu       sync.Mutex
+	underWay int
+	idle     chan struct{} // made by wait, and closed once none is under way
+	closed   bool          // the handler's result is out, so a failure cannot change it
+}
+
+// add counts a new send, unless the handler's run is over.
+func (h *handlerSends) add() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.closed || h.idle != nil {
+		return false
+	}
+	h.underWay++
+	return true
+}
+
+// finish ends a send. It returns where it has put a failure, or nil.
+func (h *handlerSends) finish(p *Pending, failed bool) *unclaimedFailures {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.underWay--
+	if h.underWay == 0 && h.idle != nil {
+		defer close(h.idle)
+	}
+	if !failed || h.closed {
+		return nil
+	}
+	h.failures.add(p)
+	return &h.failures
+}
+
+// wait returns once the sends are done, with the failures that the handler has not seen.
+func (h *handlerSends) wait(ctx context.Context) error {
+	h.mu.Lock()
+	if h.underWay == 0 {
+		h.closed = true
+		h.mu.Unlock()
+		return h.failures.err()
+	}
+	h.idle = make(chan struct{})
+	h.mu.Unlock()
+	select {
+	case <-h.idle:
+		return h.failures.err()
+	case <-ctx.Done():
+		return fmt.Errorf("%w: the handler's sends are not done: %w", ErrOutcomeUnknown, ctx.Err())
+	}
+}
+
+func (h *handlerSends) close() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.closed = true
+}

@@ -1,0 +1,74 @@
+package delivery
+
+import (
+	"context"
+	"time"
+
+	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/pause"
+)
+
+// passCrashGuard reads the message's counter if it may have one, and waits until
+// the message may run.
+func (d *delivery) passCrashGuard(ctx context.Context) (leave func(), err error) {
+	if d.guard.Watches(d.lease.Delivery) || d.isRetry() {
+		if err := d.readCounter(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if !d.lease.Redelivered || d.history.Crashes == 0 {
+		return d.guard.Enter(ctx, 0)
+	}
+	if leave, err = d.guard.Enter(ctx, d.history.Crashes); err != nil {
+		return nil, err
+	}
+	// After a lost connection, its last handler may have returned meanwhile.
+	if err := d.readCounter(ctx); err != nil {
+		leave()
+		return nil, err
+	}
+	return leave, nil
+}
+
+// countCrash counts a crash ahead of a watched delivery's handler.
+func (d *delivery) countCrash(ctx context.Context) error {
+	if !d.guard.Watches(d.lease.Delivery) || d.history.opaque {
+		return nil
+	}
+	d.guard.Counted(d.identity())
+	d.crashCounted.Store(true)
+	counter := d.history.Counter
+	counter.Crashes = d.guard.Presumed(d.lease.Delivery, counter.Crashes)
+	return d.untilDone(ctx, func() error { return d.writeCounter(ctx, counter) })
+}
+
+// clearCrash records that the process survived, even if the lease did not. If
+// the store is away, that goes on in the background until the bus closes.
+func (d *delivery) clearCrash() {
+	if !d.crashCounted.Swap(false) {
+		return
+	}
+	id := d.identity()
+	try := func() error { return d.amendCounter(id, func(c *ledger.Counter) { c.Crashes = 0 }) }
+	if try() == nil {
+		d.guard.Cleared(id)
+		return
+	}
+	go func() {
+		defer d.guard.Cleared(id)
+		pauses := pause.Backoff(firstPause, longestPause)
+		for pause.For(d.Life, pauses.NextBackOff()) == nil {
+			if try() == nil {
+				return
+			}
+		}
+	}()
+}
+
+// countLostLease keeps a handler that needs longer than the broker allows from
+// running for ever. One try is enough: if the store is away too, it was an outage.
+func (d *delivery) countLostLease(ran time.Duration) {
+	d.Logger.Warn("claimbus: a handler lost its message's lease, so the message will come again", "id", d.envelope.ID, "ran", ran)
+	_ = d.amendCounter(d.identity(), func(c *ledger.Counter) { c.LostLeases++ })
+	d.history.stored = false // so that the counter stays, even if the handler succeeded
+}

@@ -1,0 +1,101 @@
+package delivery
+
+import (
+	"context"
+	"maps"
+
+	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/databus"
+)
+
+// identify gives another library's message the ID and type that it has there.
+func (d *delivery) identify() {
+	e := &d.lease.Envelope
+	named, known := identify(d.Resolvers, *e)
+	d.identified = known
+	if known && !isFitted(e.Headers) { // a fitted message's ID names its blobs
+		d.state.Anonymous = d.state.Anonymous && named.ID == e.ID
+		*e = named
+	}
+}
+
+// identify asks the resolvers in turn.
+func identify(resolvers []transport.Resolver, e transport.Envelope) (transport.Envelope, bool) {
+	for _, resolver := range resolvers {
+		identifier, ok := resolver.(transport.Identifier)
+		if !ok {
+			continue
+		}
+		named := e
+		if identifier.Identify(&named) {
+			return named, true
+		}
+	}
+	return e, false
+}
+
+// isFitted reports whether claimbus made a message's body.
+func isFitted(headers map[string]string) bool {
+	_, fitted := headers[databus.FormatHeader]
+	return fitted
+}
+
+// mayBeForeignClaim reports whether the resolvers are to see the message.
+func (d *delivery) mayBeForeignClaim() bool {
+	return len(d.Resolvers) > 0 && (d.identified || !isFitted(d.envelope.Headers) || d.packing() != "")
+}
+
+func (d *delivery) packing() string { return d.envelope.Headers[transport.EncodingHeader] }
+
+// unpacked returns the envelope with the body that other software had before it
+// compressed that. It leaves claimbus's own messages alone.
+func (d *delivery) unpacked(ctx context.Context, reserve databus.Reserve) (*databus.Envelope, error) {
+	if d.packing() == "" && !d.mayBeForeignClaim() {
+		return &d.envelope, nil
+	}
+	e, err := d.asItCame(ctx, reserve)
+	if err != nil || d.packing() == "" {
+		return e, err
+	}
+	if e.Body, err = unpack(ctx, d.packing(), e.Body, d.MaxMemory, reserve); err != nil {
+		return nil, err
+	}
+	// The ID and type may be in the body, which could not be read before.
+	named, _ := identify(d.Resolvers, transport.Envelope(*e))
+	return new(databus.Envelope(named)), nil
+}
+
+// asItCame returns a copy of the envelope, with the body that an earlier retry
+// may have moved to the store to make room for its headers.
+func (d *delivery) asItCame(ctx context.Context, reserve databus.Reserve) (*databus.Envelope, error) {
+	e := d.envelope
+	if !isFitted(e.Headers) {
+		return &e, nil
+	}
+	m, err := d.DataBus.FetchWithin(ctx, &e, reserve)
+	if err != nil {
+		return nil, err
+	}
+	if e.Body, err = m.Bytes(ctx); err != nil {
+		return nil, err
+	}
+	e.Headers = maps.Clone(e.Headers)
+	delete(e.Headers, databus.FormatHeader)
+	return &e, nil
+}
+
+// resolved fills in another library's claims in what unpacked returned.
+func (d *delivery) resolved(ctx context.Context, e *databus.Envelope, reserve databus.Reserve) (*databus.Envelope, error) {
+	if !d.mayBeForeignClaim() {
+		return e, nil
+	}
+	ctx = transport.WithReserve(ctx, reserve)
+	for _, resolver := range d.Resolvers {
+		body, err := resolver.Resolve(ctx, (*transport.Envelope)(e), d.MaxMemory)
+		if err != nil {
+			return nil, err
+		}
+		e.Body = body
+	}
+	return e, nil
+}

@@ -1,0 +1,133 @@
+package delivery
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/claimbus/claimbus/bus/internal/budget"
+	"github.com/claimbus/claimbus/bus/internal/consume"
+	"github.com/claimbus/claimbus/bus/internal/policy"
+	"github.com/claimbus/claimbus/bus/internal/send"
+	"github.com/claimbus/claimbus/bus/internal/wire"
+	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/databus/ledger"
+)
+
+// Errors by which [Handlers] steer a delivery.
+var (
+	// ErrNoHandler means that no handler takes the message.
+	ErrNoHandler = errors.New("no handler")
+	// ErrPermanent means that no retry can cure a handler's failure.
+	ErrPermanent = errors.New("permanent")
+	// ErrHandBack returns the message to its queue, and stops the endpoint.
+	ErrHandBack = errors.New("handed back")
+)
+
+// Info describes a message to its handler.
+type Info struct {
+	ID, Type string
+	Attempt  int
+	Size     int64
+	State    wire.State
+	Headers  map[string]string // with the bus's own
+}
+
+// Handlers are the user's side of an endpoint.
+type Handlers interface {
+	// Find fails with ErrNoHandler if no handler takes a type from a topic,
+	// which is empty for a command.
+	Find(topic, kind string) error
+	// Decode decodes m, and returns the call of its handler.
+	Decode(ctx context.Context, info Info, m *databus.Message) (func(context.Context) error, error)
+	// Drops reports whether unhandled events of a type need no archiving.
+	Drops(kind string) bool
+	// Reads reports whether a destination is the endpoint's queue or one of its topics.
+	Reads(databus.Destination) bool
+	// Stop ends the endpoint's run with an error.
+	Stop(error)
+}
+
+// Shared is what the endpoints of one bus have in common.
+type Shared struct {
+	Life          context.Context // ends when the bus has closed
+	DataBus       *databus.DataBus
+	Ledger        *ledger.Ledger
+	Resolvers     []transport.Resolver
+	Memory        *budget.Budget
+	MaxMemory     int64         // of one message
+	Retention     time.Duration // of archived events
+	RecoveryLimit *rate.Limiter // nil for none
+	Suspects      *Turn
+}
+
+// Config is one endpoint's part.
+type Config struct {
+	Queue          string // as the user wrote it
+	Route          *send.Route
+	Handlers       Handlers
+	Rules          policy.Rules
+	Breaker        BreakerConfig
+	HandlerTimeout time.Duration // zero for none
+	Logger         *slog.Logger
+}
+
+// Processor makes the deliveries of one endpoint, and holds what they share.
+type Processor struct {
+	Shared
+	Config
+	Counts Counts
+
+	breaker  *Breaker
+	guard    *CrashGuard
+	memory   *budget.Account
+	progress *progress
+	counting counterLocks
+	warned   warnings
+}
+
+// New returns the processor of an endpoint.
+func New(shared Shared, config Config) *Processor {
+	return &Processor{
+		Shared:   shared,
+		Config:   config,
+		breaker:  NewBreaker(config.Breaker, config.Logger),
+		guard:    NewCrashGuard(config.Rules.MaxCrashes, shared.Suspects),
+		memory:   shared.Memory.Account(),
+		progress: newProgress(),
+		counting: newCounterLocks(),
+	}
+}
+
+// Admit starts holding a message's blobs as soon as it has left the queue.
+func (p *Processor) Admit(lease *consume.Lease) consume.Job {
+	wire.Reframe(lease.Delivery)
+	d := &delivery{Processor: p, lease: lease, state: wire.Read(lease.Headers)}
+	if d.state.Sent.IsZero() {
+		d.identify()
+	}
+	d.envelope = databus.Envelope(lease.Envelope)
+	d.summary, _ = d.envelope.Summary() // fetching reports a bad header
+	if d.envelope.ID == "" {
+		d.envelope.ID = databus.NewID()
+		d.state.Anonymous = true
+	}
+	d.releaseHold = p.Ledger.Keep(d.summary.Folder)
+	p.progress.inHand.Add(1)
+	return d
+}
+
+// BreakerOpen reports whether retries are being held back.
+func (p *Processor) BreakerOpen() bool { return p.breaker.Open() }
+
+// Problem says why the endpoint has work and makes no progress, or is nil.
+func (p *Processor) Problem() error {
+	if err := p.breaker.Problem(); err != nil {
+		return err
+	}
+	return p.progress.problem(p.HandlerTimeout)
+}

@@ -1,0 +1,146 @@
+package send
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/claimbus/claimbus/bus/internal/wire"
+	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/databus/ledger"
+)
+
+// Route is a destination, with what has been learnt about it.
+type Route struct {
+	Address     transport.Address
+	Name        string // the same however the address is written
+	Destination databus.Destination
+	// Foreign is as in [transport.Route].
+	Foreign bool
+	// ReadByOthers says that no claimbus endpoint reads it, so that nothing
+	// waits out a delay or minds a TTL.
+	ReadByOthers bool
+
+	sender        *Sender
+	size          func(*databus.Envelope) int
+	lanes         [2]lane // by Class
+	limit         atomic.Int64
+	trouble       atomic.Pointer[error]
+	silentAt      atomic.Pointer[time.Time]
+	used          atomic.Bool // since idle routes were last forgotten
+	warnedUnheard atomic.Bool
+}
+
+// Trouble is why the route's last batch could not be sent, or nil if it was.
+func (r *Route) Trouble() error { return load(&r.trouble) }
+
+func (r *Route) setTrouble(err error) {
+	s := r.sender
+	if err != nil {
+		s.trouble.Store(&err)
+		if r.trouble.Swap(&err) == nil {
+			s.Logger.Warn("claimbus: sends are waiting for the broker", "to", r.Address.String(), "error", err)
+		}
+		return
+	}
+	if s.trouble.Load() != nil {
+		s.trouble.Store(nil)
+	}
+	if r.trouble.Load() != nil && r.trouble.Swap(nil) != nil {
+		s.Logger.Info("claimbus: sending works again", "to", r.Address.String())
+	}
+}
+
+// NoteSilence records that a send has just given up waiting for the broker.
+func (r *Route) NoteSilence() { r.silentAt.Store(new(time.Now())) }
+
+// SilentWithin reports whether that last happened within d.
+func (r *Route) SilentWithin(d time.Duration) bool {
+	at := r.silentAt.Load()
+	return at != nil && time.Since(*at) <= d
+}
+
+// noteUnheard counts an event that reached no queue, and warns of the first.
+func (r *Route) noteUnheard() {
+	r.sender.unheard.Add(1)
+	if !r.warnedUnheard.Swap(true) {
+		r.sender.Logger.Warn("claimbus: an event reached no subscriber; check the topic's name, and declare its endpoints first", "topic", r.Name)
+	}
+}
+
+// learn lowers the route's limit.
+func (r *Route) learn(limit int) {
+	for {
+		assumed := r.limit.Load()
+		if int64(limit) >= assumed || limit <= 0 {
+			return
+		}
+		if r.limit.CompareAndSwap(assumed, int64(limit)) {
+			r.sender.Logger.Info("claimbus: the broker's size limit is lower than assumed", "to", r.Address.String(), "limit", limit)
+			return
+		}
+	}
+}
+
+// Limit is the largest envelope that the route takes.
+func (r *Route) Limit() int { return int(r.limit.Load()) }
+
+// Target is what a new message must fit. It leaves room for a retry's headers.
+func (r *Route) Target(due time.Time) databus.Target {
+	return databus.Target{Destination: r.Destination, Limit: max(r.Limit()-wire.RetryRoom, 1), Size: r.size, Due: due}
+}
+
+// Protect makes sure that the janitor spares the folder's blobs for a message
+// that is about to be enqueued.
+func (r *Route) Protect(ctx context.Context, folder databus.Folder, due time.Time) error {
+	s := r.sender
+	if folder.Destination == r.Destination && !r.Address.Topic && !slices.Contains(s.Unmarked, r.Name) {
+		if err := s.Ledger.EnsureMark(ctx, r.Destination, ledger.Holder(r.Destination)); err != nil {
+			return err
+		}
+	}
+	if now := time.Now(); due.Before(now) {
+		due = now
+	}
+	return s.Ledger.Hold(ctx, folder, due)
+}
+
+// Message is a fitted envelope on its way.
+type Message struct {
+	Envelope databus.Envelope
+	Folder   databus.Folder
+	Due      time.Time
+	Class    Class
+	// Undelayed sends it at once. The receiver then waits for Due.
+	Undelayed bool
+	// Detached lets the send go on after Enqueue's context has ended.
+	Detached bool
+	// Done, if set, is called once with the result, and must not block.
+	Done func(error)
+}
+
+// queuedOverhead is about what a queued message takes besides its envelope.
+const queuedOverhead = 2 << 10
+
+// Enqueue starts sending m, which goes on until ctx ends. The route owns m's
+// headers from here on.
+func (r *Route) Enqueue(ctx context.Context, m Message) *Ticket {
+	lane := &r.lanes[m.Class]
+	t := &Ticket{Message: m, ctx: ctx, route: r, memory: lane.memory.Reservation(), done: make(chan struct{})}
+	if err := t.prepare(); err != nil {
+		t.finish(err)
+		return t
+	}
+	if err := t.memory.Grow(ctx, int64(t.Envelope.Len())+queuedOverhead); err != nil {
+		t.finish(fmt.Errorf("%w: MaxBytesInFlight is used up by sends that wait for the broker: %w", transport.ErrUnavailable, err))
+		return t
+	}
+	if m.Detached {
+		t.ctx = context.WithoutCancel(ctx)
+	}
+	lane.push(t)
+	return t
+}

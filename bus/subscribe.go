@@ -1,0 +1,125 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/claimbus/claimbus/bus/internal/send"
+	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/pause"
+)
+
+// addTopic makes the endpoint read a topic, and returns the name that its events carry.
+func (ep *Endpoint) addTopic(topic string) (string, error) {
+	route, err := ep.bus.sender.Route(transport.Address{Name: topic, Topic: true})
+	if err != nil {
+		return "", err
+	}
+	if !slices.ContainsFunc(ep.topics, func(r *send.Route) bool { return r.Name == route.Name }) {
+		ep.topics = append(ep.topics, route)
+	}
+	return route.Name, nil
+}
+
+// Declare creates the queue and its subscriptions, unless [Config.NoDeclare] is
+// set. From then on, messages wait for the endpoint and their blobs are kept.
+// Run does it too.
+func (ep *Endpoint) Declare(ctx context.Context) error {
+	ep.mu.Lock()
+	err := ep.invalid
+	ep.mu.Unlock()
+	if err == nil {
+		err = ep.markTopics(ctx)
+	}
+	if err == nil {
+		err = ep.declareQueue(ctx)
+	}
+	return ep.named(err)
+}
+
+// declareToRun is Declare for Run, which waits out a store that denies, at its
+// start as it does later.
+func (ep *Endpoint) declareToRun(ctx context.Context) error {
+	if err := ep.markTopics(ctx); err != nil {
+		return Unavailable(err)
+	}
+	return ep.declareQueue(ctx)
+}
+
+// markTopics comes before subscribing, so that no event's blob is unguarded.
+func (ep *Endpoint) markTopics(ctx context.Context) error {
+	for _, topic := range ep.topics {
+		if err := ep.bus.ledger.EnsureMark(ctx, topic.Destination, ledger.Holder(ep.route.Destination)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (ep *Endpoint) declareQueue(ctx context.Context) error {
+	if ep.bus.config.NoDeclare {
+		return nil
+	}
+	var topics []string
+	for _, topic := range ep.topics {
+		topics = append(topics, topic.Address.Name)
+	}
+	return ep.bus.config.Transport.Declare(ctx, ep.queue, topics)
+}
+
+const (
+	resubscribeEvery   = time.Hour
+	resubscribeTimeout = 5 * time.Minute
+)
+
+// keepSubscribed brings back a subscription that was deleted with its topic. The
+// queue itself goes on working then, so nothing else would notice.
+func (ep *Endpoint) keepSubscribed(ctx context.Context) {
+	for len(ep.topics) > 0 && pause.For(ctx, resubscribeEvery) == nil {
+		brief, cancel := context.WithTimeout(ctx, resubscribeTimeout)
+		err := ep.declareToRun(brief)
+		cancel()
+		if err != nil && ctx.Err() == nil {
+			ep.logger.Warn("claimbus: cannot check the endpoint's subscriptions", "error", err)
+		}
+	}
+}
+
+// Unsubscribe stops a topic's events from reaching a queue, and stops keeping
+// their blobs for it past their retention. Events that are in the queue stay.
+// Take the topic out of the endpoint's Topics first: an endpoint that lists it
+// subscribes again.
+func (b *Bus) Unsubscribe(ctx context.Context, queue, topic string) error {
+	if err := b.unsubscribe(ctx, queue, topic); err != nil {
+		return fmt.Errorf("unsubscribe %.300q from %.300q: %w", queue, topic, err)
+	}
+	return nil
+}
+
+func (b *Bus) unsubscribe(ctx context.Context, queue, topic string) error {
+	to, err := b.sender.Route(transport.Address{Name: queue})
+	if err != nil {
+		return err
+	}
+	from, err := b.sender.Route(transport.Address{Name: topic, Topic: true})
+	if err != nil {
+		return err
+	}
+	for _, ep := range b.running() {
+		if ep.route.Destination == to.Destination && (endpointHandlers{ep}).Reads(from.Destination) {
+			return errors.New("the endpoint is running with that topic, and would subscribe again")
+		}
+	}
+	unsubscriber, ok := b.config.Transport.(transport.Unsubscriber)
+	if !ok {
+		return fmt.Errorf("%w: this transport cannot remove a subscription", errors.ErrUnsupported)
+	}
+	if err := unsubscriber.Unsubscribe(ctx, queue, topic); err != nil {
+		return err
+	}
+	return b.ledger.ForgetMark(ctx, from.Destination, ledger.Holder(to.Destination))
+}
