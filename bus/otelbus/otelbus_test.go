@@ -261,7 +261,7 @@ func TestWithNoProviderMessagesAreUnchanged(t *testing.T) {
 // An exporter refuses a whole batch for one string that is not UTF-8.
 func TestTextsFromMessagesAreUTF8(t *testing.T) {
 	run(t, func(f *fixture) {
-		ep := f.bus.Endpoint("orders", bus.EndpointConfig{})
+		ep := f.bus.Endpoint("orders", bus.EndpointConfig{Topics: []string{"topic\xff"}})
 		bus.HandleRaw(ep, func(context.Context, *bus.Message[[]byte]) error { return errors.New("bad \xff") })
 		f.must(ep.Declare(f.Context()))
 		errs := make([]error, 1)
