@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"runtime"
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
@@ -15,24 +16,40 @@ import (
 // zstdWindow bounds what a forged frame can make a reader allocate.
 const zstdWindow = 8 << 20
 
-const snappyBlock = 64 << 10
+const (
+	snappyBlock = 64 << 10
+	s2Block     = 256 << 10
+	// s2LargestBlock is the most that the format allows.
+	s2LargestBlock = 4 << 20
+)
 
 // The compressors. Each writes its standard stream format, and every receiver
 // reads them all.
 var (
 	// Zstd gives the smallest result.
-	Zstd = &Compressor{name: "zst", newEncoder: newZstdEncoder}
+	Zstd = &Compressor{name: "zst", memory: 4 << 20, newEncoder: newZstdEncoder}
 	// Snappy is several times as fast as Zstd.
-	Snappy = &Compressor{name: "sz", newDecoder: newS2Decoder, newEncoder: func(blocks int) encoder {
-		return s2.NewWriter(nil, s2.WriterSnappyCompat(), s2.WriterConcurrency(blocks))
-	}}
+	Snappy = &Compressor{
+		name:   "sz",
+		memory: 256 << 10,
+		newEncoder: func(blocks int) encoder {
+			return s2.NewWriter(nil, s2.WriterSnappyCompat(), s2.WriterConcurrency(blocks))
+		},
+		newDecoder: func() decoder { return newS2Decoder(snappyBlock) },
+	}
 	// S2 is as fast as Snappy and smaller, but few languages besides Go read it.
-	S2 = &Compressor{name: "s2", newDecoder: newS2Decoder, newEncoder: func(blocks int) encoder {
-		return s2.NewWriter(nil, s2.WriterConcurrency(blocks))
-	}}
+	S2 = &Compressor{
+		name:   "s2",
+		memory: 2 << 20,
+		newEncoder: func(blocks int) encoder {
+			return s2.NewWriter(nil, s2.WriterBlockSize(s2Block), s2.WriterConcurrency(blocks))
+		},
+		newDecoder: func() decoder { return newS2Decoder(s2LargestBlock) },
+	}
 	// Gzip is the slowest, and every language reads it.
 	Gzip = &Compressor{
 		name:       "gz",
+		memory:     1280 << 10,
 		newEncoder: func(int) encoder { return gzip.NewWriter(nil) },
 		newDecoder: func() decoder { return new(gzip.Reader) },
 	}
@@ -52,6 +69,7 @@ func CompressorNamed(name string) *Compressor {
 // concurrent use.
 type Compressor struct {
 	name               string
+	memory             int64
 	newEncoder         func(blocks int) encoder
 	newDecoder         func() decoder
 	encoders, decoders sync.Pool
@@ -70,6 +88,9 @@ type decoder interface {
 // Name is the format's file suffix, without the dot.
 func (c *Compressor) Name() string { return c.name }
 
+// Memory is about what one of its writers or readers holds.
+func (c *Compressor) Memory() int64 { return c.memory }
+
 // NewWriter compresses into w. Close ends the stream and leaves w open.
 func (c *Compressor) NewWriter(w io.Writer) io.WriteCloser {
 	enc := take(&c.encoders, c.serialEncoder)
@@ -79,8 +100,13 @@ func (c *Compressor) NewWriter(w io.Writer) io.WriteCloser {
 
 func (c *Compressor) serialEncoder() encoder { return c.newEncoder(1) }
 
-// NewReader decompresses r. Close leaves r open, and must not overlap a Read.
+// NewReader decompresses r. It fails if r goes on for megabytes and yields next
+// to nothing. Close leaves r open, and must not overlap a Read.
 func (c *Compressor) NewReader(r io.Reader) (io.ReadCloser, error) {
+	return withoutPadding(r, c.newReader)
+}
+
+func (c *Compressor) newReader(r io.Reader) (io.ReadCloser, error) {
 	if c == Zstd {
 		dec, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(zstdWindow))
 		if err != nil {
@@ -95,16 +121,45 @@ func (c *Compressor) NewReader(r io.Reader) (io.ReadCloser, error) {
 	return &pooledReader{decoder: dec, pool: &c.decoders}, nil
 }
 
+// busy has a slot for each call that works from memory to memory. More of them
+// than there are cores would gain nothing, and each holds a compressor's state.
+var busy = make(chan struct{}, 2*runtime.GOMAXPROCS(0)+2)
+
+func takeTurn() (done func()) {
+	busy <- struct{}{}
+	return func() { <-busy }
+}
+
 // Compress appends the compressed form of src to dst.
 func (c *Compressor) Compress(dst, src []byte) []byte {
-	enc := take(&c.encoders, c.serialEncoder)
-	defer c.encoders.Put(enc)
 	out := bytes.NewBuffer(dst)
-	enc.Reset(out)
-	_, _ = enc.Write(src) // a bytes.Buffer does not fail
-	_ = enc.Close()
-	enc.Reset(nil)
+	_ = c.compress(out, src) // a bytes.Buffer does not fail
 	return out.Bytes()
+}
+
+// CompressInto writes the compressed form of src to the start of dst, and
+// returns its length. It stops, and reports false, as soon as dst is full.
+func (c *Compressor) CompressInto(dst, src []byte) (n int, fits bool) {
+	out := &fixedWriter{free: dst}
+	err := c.compress(out, src)
+	return len(dst) - len(out.free), err == nil
+}
+
+func (c *Compressor) compress(out io.Writer, src []byte) error {
+	defer takeTurn()()
+	w := c.NewWriter(out)
+	_, err := w.Write(src)
+	return errors.Join(err, w.Close())
+}
+
+type fixedWriter struct{ free []byte }
+
+func (w *fixedWriter) Write(p []byte) (int, error) {
+	if len(p) > len(w.free) {
+		return 0, io.ErrShortBuffer
+	}
+	w.free = w.free[copy(w.free, p):]
+	return len(p), nil
 }
 
 var errWrongSize = errors.New("the data does not decompress to its stated size")
@@ -119,6 +174,7 @@ func (c *Compressor) Decompress(src []byte, size int) ([]byte, error) {
 		}
 		return out, err
 	}
+	defer takeTurn()()
 	dec, err := c.NewReader(bytes.NewReader(src))
 	if err != nil {
 		return nil, err
@@ -206,7 +262,9 @@ func must[T any](v T, err error) T {
 
 type s2Decoder struct{ *s2.Reader }
 
-func newS2Decoder() decoder { return s2Decoder{s2.NewReader(nil, s2.ReaderAllocBlock(snappyBlock))} }
+func newS2Decoder(largestBlock int) s2Decoder {
+	return s2Decoder{s2.NewReader(nil, s2.ReaderAllocBlock(snappyBlock), s2.ReaderMaxBlockSize(largestBlock))}
+}
 
 func (d s2Decoder) Reset(r io.Reader) error {
 	d.Reader.Reset(r)

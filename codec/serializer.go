@@ -5,8 +5,6 @@ package codec
 import (
 	"fmt"
 
-	"github.com/go-json-experiment/json"
-
 	"github.com/claimbus/claimbus/internal/jsonopt"
 )
 
@@ -20,10 +18,17 @@ type Serializer interface {
 	Unmarshal(data []byte, v any) error
 }
 
+// Sizer is a [Serializer] that knows beforehand how much memory Marshal will
+// allocate, so that a bus can budget for it. Any other is budgeted once Marshal
+// has returned.
+type Sizer interface {
+	MarshalSize(v any) int
+}
+
 var (
-	// JSON is the default. A value that round-trips through encoding/json
-	// round-trips through it, and a string that is not UTF-8 is refused. It is
-	// the only serializer whose properties move to the store one by one.
+	// JSON is the default. It reads what encoding/json reads, also after a byte
+	// order mark, and refuses to write a string that is not UTF-8. It is the only
+	// serializer whose properties move to the store one by one.
 	JSON Serializer = jsonSerializer{}
 	// Raw sends a []byte or a string as it is.
 	Raw Serializer = rawSerializer{}
@@ -33,15 +38,18 @@ type jsonSerializer struct{}
 
 func (jsonSerializer) ContentType() string { return "application/json" }
 
-func (jsonSerializer) Marshal(v any) ([]byte, error) { return json.Marshal(v, jsonopt.Options) }
+func (jsonSerializer) Marshal(v any) ([]byte, error) { return jsonopt.Marshal(v) }
 
-func (jsonSerializer) Unmarshal(data []byte, v any) error {
-	return json.Unmarshal(data, v, jsonopt.Options)
-}
+func (jsonSerializer) Unmarshal(data []byte, v any) error { return jsonopt.Unmarshal(data, v) }
 
 type rawSerializer struct{}
 
 func (rawSerializer) ContentType() string { return "application/octet-stream" }
+
+func (rawSerializer) MarshalSize(v any) int {
+	text, _ := v.(string) // a []byte is not copied
+	return len(text)
+}
 
 func (rawSerializer) Marshal(v any) ([]byte, error) {
 	switch v := v.(type) {

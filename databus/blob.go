@@ -9,8 +9,7 @@ import (
 	"os"
 	"sync/atomic"
 
-	"github.com/go-json-experiment/json"
-
+	"github.com/claimbus/claimbus/databus/internal/jsondoc"
 	"github.com/claimbus/claimbus/internal/atomicfile"
 )
 
@@ -23,6 +22,14 @@ type Blob struct {
 	source source
 	derivedGuard
 }
+
+// A message's JSON, and the values that are left out of it.
+type (
+	document = jsondoc.Document[Blob]
+	value    = jsondoc.Value[Blob]
+)
+
+var documents = jsondoc.Codec[Blob]{FromBytes: FromBytes}
 
 // derivedGuard stops a type that is declared as `type T Blob`, which has none of
 // Blob's methods, from being sent as an empty object.
@@ -89,14 +96,8 @@ func (Blob) MarshalJSON() ([]byte, error) {
 }
 
 // UnmarshalJSON reads a Blob from base64.
-func (b *Blob) UnmarshalJSON(text []byte) error {
-	var data []byte
-	err := json.Unmarshal(text, &data)
-	if streamed, ok := redeem(data); ok {
-		*b = streamed
-	} else if *b = (Blob{}); data != nil {
-		*b = FromBytes(data)
-	}
+func (b *Blob) UnmarshalJSON(text []byte) (err error) {
+	*b, err = documents.UnmarshalBlob(text)
 	return err
 }
 
@@ -158,5 +159,18 @@ func (s *readerSource) open(context.Context) (io.ReadCloser, error) {
 	if s.taken.Swap(true) {
 		return nil, fmt.Errorf("a Blob from a reader can be read only once: %w", os.ErrClosed)
 	}
-	return io.NopCloser(s.reader), nil
+	return io.NopCloser(guardedReader{s.reader}), nil
+}
+
+// guardedReader is a user's reader. It is read on goroutines of ours, where a
+// panic would end the process.
+type guardedReader struct{ io.Reader }
+
+func (g guardedReader) Read(p []byte) (n int, err error) {
+	defer catchPanic("the reader", &err)
+	n, err = g.Reader.Read(p)
+	if n < 0 || n > len(p) {
+		return 0, fmt.Errorf("the reader says that it read %d bytes into room for %d", n, len(p))
+	}
+	return n, err
 }

@@ -2,12 +2,14 @@ package databus
 
 import (
 	"bytes"
-	"io"
+	"context"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/claimbus/claimbus/codec"
+	"github.com/claimbus/claimbus/databus/internal/jsondoc"
+	"github.com/claimbus/claimbus/databus/internal/memory"
 	"github.com/claimbus/claimbus/internal/jsonopt"
 )
 
@@ -63,72 +65,78 @@ func (c Claim) check() error {
 // seeing empty properties.
 const claimsPrefix = `["claimbus/1",`
 
-// encodeClaims returns ["claimbus/1", claims, message], then each attachment.
-func encodeClaims(claims []Claim, message []byte, attached [][]byte) ([]byte, error) {
+// claimsBody is a body in sections: ["claimbus/1", claims, message], then each
+// attachment.
+type claimsBody [][]byte
+
+func newClaimsBody(claims []Claim, message []byte, attached [][]byte) (claimsBody, error) {
 	list, err := json.Marshal(claims)
 	if err != nil {
 		return nil, err
 	}
-	sections := append([][]byte{[]byte(claimsPrefix), list, []byte(","), message, []byte("]")}, attached...)
-	return bytes.Join(sections, nil), nil
+	return append(claimsBody{[]byte(claimsPrefix), list, []byte(","), message, []byte("]")}, attached...), nil
 }
 
-// maxEntries is above any number of claims that Fit makes: those in the store,
-// and attachments of the smallest size that fill the largest useful message.
-const maxEntries = MaxClaims + maxPieces
+func (b claimsBody) size() (size int64) {
+	for _, section := range b {
+		size += int64(len(section))
+	}
+	return size
+}
 
-// decodeClaims undoes encodeClaims. The results share body's memory.
-func decodeClaims(body []byte) (claims []Claim, message, attached []byte, err error) {
-	if !bytes.HasPrefix(body, []byte(claimsPrefix+"[")) {
+func (b claimsBody) bytes() []byte { return bytes.Join(b, nil) }
+
+// decodeClaims reads a claimsBody. The results share body's memory.
+func decodeClaims(ctx context.Context, account *memory.Account, body []byte) (claims []Claim, message, attached []byte, err error) {
+	rest, ok := bytes.CutPrefix(body, []byte(claimsPrefix))
+	if !ok || !bytes.HasPrefix(rest, []byte("[")) {
 		return nil, nil, nil, corrupt("the body does not start with its claims")
 	}
-	dec := jsontext.NewDecoder(bytes.NewBuffer(body), jsonopt.Options)
-	for range 3 { // the prefix just seen
-		_, _ = dec.ReadToken()
-	}
+	dec := jsontext.NewDecoder(bytes.NewBuffer(rest), jsonopt.Options)
+	_, _ = dec.ReadToken() // the bracket just seen
 	for dec.PeekKind() == '{' {
-		var c Claim
-		if len(claims) == maxEntries {
-			return nil, nil, nil, corrupt("the body has more than %d claims", maxEntries)
+		if len(claims) == jsondoc.MaxValues {
+			return nil, nil, nil, corrupt("the body has more than %d claims", jsondoc.MaxValues)
 		}
-		if err := json.UnmarshalDecode(dec, &c); err != nil {
-			return nil, nil, nil, corrupt("reading a claim: %w", err)
-		}
-		if err := c.check(); err != nil {
+		c, err := decodeClaim(ctx, account, dec)
+		if err != nil {
 			return nil, nil, nil, err
 		}
 		claims = append(claims, c)
 	}
-	if message, err = readLastElement(dec, body); err != nil {
-		return nil, nil, nil, corrupt("reading the message after its claims: %w", err)
+	if token, err := dec.ReadToken(); err != nil || token.Kind() != ']' {
+		return nil, nil, nil, corrupt("the list of claims is malformed")
 	}
-	return claims, message, body[dec.InputOffset():], nil
+	message, attached, err = cutMessage(rest[dec.InputOffset():])
+	return claims, message, attached, err
 }
 
-// readLastElement reads the end of the claims, the message, and the end of the
-// outer array.
-func readLastElement(dec *jsontext.Decoder, body []byte) ([]byte, error) {
-	closeArray := func() error {
-		token, err := dec.ReadToken()
-		if err == nil && token.Kind() != ']' {
-			err = io.ErrUnexpectedEOF
-		}
-		return err
-	}
-	if err := closeArray(); err != nil {
-		return nil, err
-	}
-	message, err := readValue(dec, body)
+func decodeClaim(ctx context.Context, account *memory.Account, dec *jsontext.Decoder) (c Claim, err error) {
+	text, err := dec.ReadValue()
 	if err != nil {
-		return nil, err
+		return c, corrupt("reading a claim: %w", err)
 	}
-	return message, closeArray()
+	if err := account.Take(ctx, jsondoc.ValueOverhead+int64(len(text))); err != nil {
+		return c, err
+	}
+	if err := json.Unmarshal(text, &c); err != nil {
+		return c, corrupt("reading a claim: %w", err)
+	}
+	return c, c.check()
 }
 
-// readValue returns the next value as a slice of input, which dec is reading,
-// so that it outlives the decoder's next call.
-func readValue(dec *jsontext.Decoder, input []byte) ([]byte, error) {
-	value, err := dec.ReadValue()
-	end := int(dec.InputOffset())
-	return input[end-len(value) : end : end], err
+// cutMessage splits what follows the claims. The message gets a decoder of its
+// own, so that the array around it does not count towards its depth.
+func cutMessage(rest []byte) (message, attached []byte, err error) {
+	const whitespace = " \t\r\n"
+	rest, hasComma := bytes.CutPrefix(bytes.TrimLeft(rest, whitespace), []byte(","))
+	dec := jsontext.NewDecoder(bytes.NewBuffer(rest), jsonopt.Options)
+	if message, err = jsondoc.ReadValue(dec, rest); err != nil {
+		return nil, nil, corrupt("reading the message after its claims: %w", err)
+	}
+	attached, hasEnd := bytes.CutPrefix(bytes.TrimLeft(rest[dec.InputOffset():], whitespace), []byte("]"))
+	if !hasComma || !hasEnd {
+		return nil, nil, corrupt("the array around the claims and the message is malformed")
+	}
+	return message, attached, nil
 }

@@ -33,7 +33,7 @@ func (s *storedSource) open(ctx context.Context) (io.ReadCloser, error) {
 	stored, err := s.store.Get(ctx, s.key)
 	if err != nil {
 		cancel()
-		return nil, s.noted(blameSilence(err, opened, opened))
+		return nil, s.noted(deadlineAsOutage(err, opened, opened))
 	}
 	r := &blobReader{source: s, cancel: cancel, stored: watchedReader{ReadCloser: stored, opened: opened}, hash: xxh3.New()}
 	r.decoded = &r.stored
@@ -42,7 +42,7 @@ func (s *storedSource) open(ctx context.Context) (io.ReadCloser, error) {
 	}
 	if err == nil && s.claim.Encoding != "" {
 		newReader := codec.CompressorNamed(s.claim.Encoding).NewReader
-		if s.claim.Size > maxPooled {
+		if s.claim.Size > smallBlob {
 			newReader = codec.CompressorNamed(s.claim.Encoding).NewParallelReader
 		}
 		r.decompressor, err = newReader(r.decoded)
@@ -50,7 +50,7 @@ func (s *storedSource) open(ctx context.Context) (io.ReadCloser, error) {
 	}
 	if err != nil {
 		_ = r.Close()
-		return nil, s.noted(r.blame(err))
+		return nil, s.noted(r.explain(err))
 	}
 	s.scope.opened(r)
 	return r, nil
@@ -64,28 +64,45 @@ func (s *storedSource) noted(err error) error {
 	return err
 }
 
-// readAll fetches the blob. It tries a corrupt one twice, since the fault may
-// lie in the transfer.
-func (s *storedSource) readAll(ctx context.Context) ([]byte, error) {
-	data, err := s.readOnce(ctx)
-	if errors.Is(err, ErrCorrupt) {
-		return s.readOnce(ctx)
+// memory is about what an open reader holds.
+func (s *storedSource) memory() int64 {
+	size := streamMemory(codec.CompressorNamed(s.claim.Encoding), nil)
+	if s.cipher != nil { // a short blob has a short segment
+		size += min(cipherMemory, 4*min(s.claim.Size, cipherMemory))
 	}
-	return data, err
+	return size
 }
 
-func (s *storedSource) readOnce(ctx context.Context) ([]byte, error) {
+// fetch has read take all of the blob. It tries a corrupt one twice, since the
+// fault may lie in the transfer.
+func (s *storedSource) fetch(ctx context.Context, read func(io.Reader) error) error {
+	err := s.fetchOnce(ctx, read)
+	if errors.Is(err, ErrCorrupt) {
+		return s.fetchOnce(ctx, read)
+	}
+	return err
+}
+
+func (s *storedSource) fetchOnce(ctx context.Context, read func(io.Reader) error) error {
 	r, err := s.open(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer r.Close()
-	data := make([]byte, s.claim.Size)
-	if _, err := io.ReadFull(r, data); err != nil {
-		return nil, err
+	if err := read(r); err != nil {
+		return err
 	}
 	_, err = io.Copy(io.Discard, r) // an empty blob is verified only now
-	return data, err
+	return err
+}
+
+// readAll fetches the blob into new memory, which the caller has taken.
+func (s *storedSource) readAll(ctx context.Context) ([]byte, error) {
+	data := make([]byte, s.claim.Size)
+	return data, s.fetch(ctx, func(r io.Reader) error {
+		_, err := io.ReadFull(r, data)
+		return err
+	})
 }
 
 // blobReader decodes and verifies a blob.
@@ -119,13 +136,13 @@ func (r *blobReader) Read(p []byte) (int, error) {
 	ended := err == io.EOF //nolint:errorlint // only the bare value is a clean end
 	switch {
 	case err != nil && !ended:
-		err = r.blame(err)
+		err = r.explain(err)
 	case r.read == want:
 		// The last bytes are withheld unless all is well, so that a caller who
 		// reads exactly Size bytes sees the failure too.
 		err = r.verifyEnd()
 	case ended:
-		err = r.blame(fmt.Errorf("it ends after %d of %d bytes", r.read, want))
+		err = r.explain(fmt.Errorf("it ends after %d of %d bytes", r.read, want))
 	default:
 		return n, nil
 	}
@@ -133,7 +150,8 @@ func (r *blobReader) Read(p []byte) (int, error) {
 		r.err = r.source.noted(err)
 		return 0, err
 	}
-	if r.err = io.EOF; n == 0 {
+	r.err = io.EOF
+	if n == 0 {
 		return 0, io.EOF
 	}
 	return n, nil
@@ -143,17 +161,17 @@ func (r *blobReader) verifyEnd() error {
 	extra, err := io.Copy(io.Discard, io.LimitReader(r.decoded, 1))
 	switch {
 	case err != nil:
-		return r.blame(err)
+		return r.explain(err)
 	case extra > 0:
-		return r.blame(fmt.Errorf("it is longer than the %d bytes that were sent", r.read))
+		return r.explain(fmt.Errorf("it is longer than the %d bytes that were sent", r.read))
 	case hexDigest(r.hash.Sum128()) != r.source.claim.Digest:
-		return r.blame(errors.New("its digest is not that of what was sent"))
+		return r.explain(errors.New("its digest is not that of what was sent"))
 	}
 	return nil
 }
 
-// blame tells a failure of the store from a fault in the data.
-func (r *blobReader) blame(err error) error {
+// explain tells a failure of the store from a fault in the data.
+func (r *blobReader) explain(err error) error {
 	if failed := r.stored.err.Load(); failed != nil {
 		return *failed
 	}
@@ -189,14 +207,14 @@ func (w *watchedReader) Read(p []byte) (int, error) {
 	began := time.Now()
 	n, err := w.ReadCloser.Read(p)
 	if err != nil && err != io.EOF {
-		w.err.Store(new(blameSilence(err, w.opened, began)))
+		w.err.Store(new(deadlineAsOutage(err, w.opened, began)))
 	}
 	return n, err
 }
 
-// blameSilence takes a deadline that passed while the store said nothing for an
+// deadlineAsOutage takes a deadline that passed while the store said nothing for an
 // outage. One that passed while bytes flowed is the reader's own.
-func blameSilence(err error, opened, waitingSince time.Time) error {
+func deadlineAsOutage(err error, opened, waitingSince time.Time) error {
 	silence := time.Since(waitingSince)
 	if errors.Is(err, context.DeadlineExceeded) && silence >= min(max(time.Since(opened)/2, 10*time.Millisecond), time.Second) {
 		return fmt.Errorf("%w: the store did not answer: %w", blobstore.ErrUnavailable, err)

@@ -9,9 +9,10 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	"github.com/zeebo/xxh3"
 
 	"github.com/claimbus/claimbus/codec"
+	"github.com/claimbus/claimbus/databus/internal/jsondoc"
+	"github.com/claimbus/claimbus/databus/internal/memory"
 )
 
 // Target is where a message is going, and what it must fit.
@@ -52,12 +53,9 @@ func (d *DataBus) Fit(ctx context.Context, e *Envelope, v any, target Target) (R
 	if err != nil {
 		return Report{}, err
 	}
-	doc, err := f.serialize(ctx, v, int64(target.Limit))
-	defer closeHeads(doc.pieces)
+	defer f.closeHeads()
+	doc, err := f.serialize(ctx, v, int64(f.target.Limit))
 	if err != nil {
-		return Report{}, err
-	}
-	if err := target.Reserve.upTo(ctx, f.format.size); err != nil {
 		return Report{}, err
 	}
 	if err := f.fit(ctx, doc); err != nil {
@@ -82,16 +80,25 @@ func (d *DataBus) Plain(ctx context.Context, e *Envelope, v any, target Target) 
 	if err != nil {
 		return err
 	}
+	defer f.closeHeads()
 	doc, err := f.serialize(ctx, v, d.config.MaxMemory)
-	defer closeHeads(doc.pieces)
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(doc.pieces, (*piece).streamed) {
-		return d.checkMemory(d.config.MaxMemory + 1)
+	if slices.ContainsFunc(doc.Values, (*value).Streamed) {
+		return d.tooLarge("more with its Blobs, which other software cannot stream")
 	}
-	doc, err = doc.joined()
-	e.Body = bytes.Clone(doc.body)
+	if doc, err = f.join(ctx, doc); err != nil {
+		return err
+	}
+	if bytes.HasPrefix(doc.Body, []byte(claimsPrefix)) {
+		return fmt.Errorf("a plain body that starts with %s would pass for claims", claimsPrefix)
+	}
+	if f.borrowed {
+		doc.Body, err = f.memory.Clone(ctx, doc.Body)
+	}
+	e.Body = doc.Body
+	delete(e.Headers, FormatHeader)
 	return err
 }
 
@@ -112,7 +119,9 @@ func (d *DataBus) Shrink(ctx context.Context, e *Envelope, target Target) error 
 	if len(f.format.layers) == maxLayers || slices.Index(f.format.layers, layerStored) >= 0 {
 		return f.headersTooLarge()
 	}
-	f.format.size = max(f.format.size, int64(len(e.Body)))
+	if len(f.format.layers) == 0 { // else it is stated, and the layers may add to it
+		f.format.size = min(int64(len(e.Body)), d.config.MaxMemory)
+	}
 	return f.storeBody(ctx, e.Body, f.format)
 }
 
@@ -123,9 +132,11 @@ type fitter struct {
 	target   Target
 	format   format
 	report   Report
-	borrowed bool // the serialized body is the caller's memory
-	derived  bool // the ID comes from the content
-	prepared bool // BeforeUpload has run
+	memory   memory.Account
+	pieces   []*piece // one for each of the document's values
+	borrowed bool     // the serialized body is the caller's memory
+	derived  bool     // the ID comes from the content
+	prepared bool     // BeforeUpload has run
 }
 
 func (d *DataBus) newFitter(e *Envelope, target Target) (*fitter, error) {
@@ -138,132 +149,100 @@ func (d *DataBus) newFitter(e *Envelope, target Target) (*fitter, error) {
 	if target.Serializer == nil {
 		target.Serializer = d.config.Serializer
 	}
-	return &fitter{bus: d, envelope: e, target: target}, nil
+	target.Limit = min(target.Limit, largestSize)
+	return &fitter{bus: d, envelope: e, target: target, memory: memory.Account{Reserve: target.Reserve}}, nil
 }
 
 func (f *fitter) fits() bool { return f.target.Size(f.envelope) <= f.target.Limit }
 
-// serialize encodes v, with Blobs of up to inline bytes in all read into
-// memory, and names the message.
-func (f *fitter) serialize(ctx context.Context, v any, inline int64) (doc document, err error) {
-	f.envelope.ContentType = f.target.Serializer.ContentType()
-	if f.borrowed = f.target.Serializer != codec.JSON; f.borrowed {
-		doc.body, err = f.target.Serializer.Marshal(v)
-	} else {
-		doc, err = lift(v)
-	}
-	if err != nil {
-		return doc, fmt.Errorf("encoding the message: %w", err)
-	}
-	if err := loadSmallBlobs(ctx, doc.pieces, inline); err != nil {
-		return doc, err
-	}
-	f.format.size = doc.memory()
-	if err := f.bus.checkMemory(f.format.size); err != nil {
-		return doc, err
-	}
-	if f.envelope.ID != "" {
-		return doc, nil
-	}
-	if f.derived = f.target.DeriveID != nil; f.derived {
-		digest, err := f.bus.blind(doc.digest())
-		if err != nil {
-			return doc, err
-		}
-		f.envelope.ID = f.target.DeriveID(digest).String()
-	} else {
-		f.envelope.ID = NewID()
-	}
-	return doc, nil
-}
-
-// NewID returns a version 7 UUID.
-func NewID() string { return uuid.Must(uuid.NewV7()).String() }
-
-// digest covers all of the document that is in memory.
-func (d document) digest() string {
-	hash := xxh3.New()
-	_, _ = hash.Write(d.body)
-	for _, p := range d.pieces {
-		_, _ = fmt.Fprintf(hash, "\x00%d %d\x00", p.at, len(p.data))
-		_, _ = hash.Write(p.data)
-	}
-	return hexDigest(hash.Sum128())
+// join makes the document ordinary JSON. It has no streams.
+func (f *fitter) join(ctx context.Context, doc document) (document, error) {
+	return doc.Join(ctx, jsondoc.Receiver[Blob]{Memory: &f.memory}, (*value).InMemory)
 }
 
 func (f *fitter) fit(ctx context.Context, doc document) error {
 	var streams, inMemory []*piece
-	for _, p := range doc.pieces {
-		if p.streamed() {
+	for _, p := range f.pieces {
+		if p.Streamed() {
 			streams = append(streams, p)
 		} else {
 			inMemory = append(inMemory, p)
 		}
 	}
-	if len(streams) == 0 && doc.leastJSONSize() <= int64(f.target.Limit) {
-		if done, err := f.tryPlain(doc); done || err != nil {
+	if len(streams) == 0 {
+		if done, err := f.tryPlain(ctx, doc); done || err != nil {
 			return err
 		}
+	}
+	if err := doc.CheckPaths(); err != nil {
+		return fmt.Errorf("encoding the message: %w", err)
 	}
 
 	var moving []*piece
 	if !f.mayFitInline(doc) {
-		moving = f.largest(inMemory, doc.memory())
+		moving = f.largest(inMemory, doc.Size())
 	}
 	if err := f.move(ctx, append(moving, streams...)); err != nil {
 		return err
 	}
-	if f.derived && len(streams) > 0 {
-		var digests []byte
-		for _, p := range streams {
-			digests = append(digests, p.Digest...)
-		}
-		blinded, err := f.bus.blind(string(digests))
-		if err != nil {
-			return err
-		}
-		f.envelope.ID += "~" + Digest([]byte(blinded))
+	if err := f.addStreamsToID(streams); err != nil {
+		return err
 	}
 
-	body, layered, err := f.assemble(doc)
+	body, layered, err := f.assemble(ctx, doc)
 	if err != nil {
 		return err
 	}
-	if done, err := f.tryInline(body, layered); done || err != nil {
+	if done, err := f.tryInline(ctx, body, layered); done || err != nil {
 		return err
 	}
-	if moving == nil { // compression promised more than it gave
-		if moving = f.largest(inMemory, doc.memory()); moving != nil {
-			if err := f.move(ctx, moving); err != nil {
-				return err
-			}
-			if body, layered, err = f.assemble(doc); err != nil {
-				return err
-			}
-			if done, err := f.tryInline(body, layered); done || err != nil {
-				return err
-			}
-		}
+	if moving != nil {
+		return f.storeWhole(ctx, body, layered)
+	}
+
+	// Compression promised more than it gave.
+	moving = f.largest(inMemory, doc.Size())
+	if moving == nil {
+		return f.storeWhole(ctx, body, layered)
+	}
+	f.memory.Release(int64(len(body)))
+	if err := f.move(ctx, moving); err != nil {
+		return err
+	}
+	if body, layered, err = f.assemble(ctx, doc); err != nil {
+		return err
+	}
+	if done, err := f.tryInline(ctx, body, layered); done || err != nil {
+		return err
 	}
 	return f.storeWhole(ctx, body, layered)
 }
 
-// assemble returns the body, with claims and attachments if it has pieces.
-func (f *fitter) assemble(doc document) ([]byte, format, error) {
-	if len(doc.pieces) == 0 {
-		return doc.body, f.format, nil
+// assemble returns the body, with claims and attachments if it has pieces. It
+// checks the sizes as the receiver will.
+func (f *fitter) assemble(ctx context.Context, doc document) ([]byte, format, error) {
+	if len(f.pieces) == 0 {
+		return doc.Body, f.format, nil
 	}
-	claims := make([]Claim, len(doc.pieces))
+	f.format.size = doc.Size() // with the streams that turned out to be tiny
+	claims := make([]Claim, len(f.pieces))
 	var attached [][]byte
-	for i, p := range doc.pieces {
-		if claims[i] = p.Claim; !p.stored() {
-			claims[i].Size = int64(len(p.data))
-			attached = append(attached, p.data)
+	for i, p := range f.pieces {
+		claims[i] = p.claim
+		if !p.claim.stored() {
+			claims[i].Size = int64(len(p.Data))
+			attached = append(attached, p.Data)
 		}
 	}
-	body, err := encodeClaims(claims, doc.body, attached)
-	if err == nil {
-		err = f.bus.checkMemory(int64(len(body)) / 2) // as the receiver will
+	body, err := newClaimsBody(claims, doc.Body, attached)
+	if err != nil {
+		return nil, format{}, err
 	}
-	return body, f.format.with(layerClaims), err
+	if err := errors.Join(f.bus.checkMemory(f.format.size), f.bus.checkClaims(body.size())); err != nil {
+		return nil, format{}, err
+	}
+	if err := f.memory.Take(ctx, body.size()); err != nil {
+		return nil, format{}, err
+	}
+	return body.bytes(), f.format.with(layerClaims), nil
 }

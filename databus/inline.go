@@ -3,8 +3,10 @@ package databus
 import (
 	"bytes"
 	"cmp"
+	"context"
 
 	"github.com/claimbus/claimbus/codec"
+	"github.com/claimbus/claimbus/databus/internal/jsondoc"
 )
 
 // A sample's small windows hide repeats that the whole has, so the whole
@@ -12,38 +14,51 @@ import (
 const bestOverSample = 0.6
 
 // tryPlain tries the message's ordinary serialized form.
-func (f *fitter) tryPlain(doc document) (bool, error) {
-	doc, err := doc.joined()
+func (f *fitter) tryPlain(ctx context.Context, doc document) (bool, error) {
+	// Base64 and escapes must not take it past MaxMemory: a retry may have to
+	// move this body to the store as it is.
+	most := min(int64(f.target.Limit), f.bus.config.MaxMemory)
+	if doc.Size() > most || doc.JoinedSize() > most {
+		return false, nil
+	}
+	doc, err := f.join(ctx, doc)
 	if err != nil {
 		return false, err
 	}
-	return f.try(doc.body, f.format, f.borrowed)
+	return f.try(ctx, doc.Body, f.format, f.borrowed)
 }
 
 // tryInline tries body as it is, then compressed.
-func (f *fitter) tryInline(body []byte, layered format) (bool, error) {
+func (f *fitter) tryInline(ctx context.Context, body []byte, layered format) (bool, error) {
 	if len(layered.layers) > 0 { // with none, it was tried as the plain body
-		if done, err := f.try(body, layered, false); done || err != nil {
+		if done, err := f.try(ctx, body, layered, false); done || err != nil {
 			return done, err
 		}
 	}
 	if f.snappyIsEnough(body) {
-		if done, err := f.tryCompressed(codec.Snappy, body, layered); done || err != nil {
+		if done, err := f.tryCompressed(ctx, codec.Snappy, body, layered); done || err != nil {
 			return done, err
 		}
 	}
 	if f.leastCompressed(body) > float64(f.target.Limit) {
 		return false, nil
 	}
-	return f.tryCompressed(f.inlineCompressor(), body, layered)
+	return f.tryCompressed(ctx, f.inlineCompressor(), body, layered)
 }
 
-func (f *fitter) tryCompressed(c *codec.Compressor, body []byte, layered format) (bool, error) {
-	scratch := borrowBuffer(min(len(body), f.target.Limit))
-	defer returnBuffer(scratch)
-	done, err := f.try(c.Compress(scratch.AvailableBuffer(), body), layered.with(compressionLayer(c, len(body))), true)
-	f.report.Compressed = done
-	return done, err
+func (f *fitter) tryCompressed(ctx context.Context, c *codec.Compressor, body []byte, layered format) (bool, error) {
+	room := min(len(body), f.target.Limit)
+	space, giveBack, err := f.memory.Borrow(ctx, int64(room))
+	if err != nil {
+		return false, err
+	}
+	defer giveBack()
+	n, fits := c.CompressInto(space[:room], body)
+	if !fits {
+		return false, nil
+	}
+	f.report.Compressed, err = f.try(ctx, space[:n], layered.with(compressionLayer(c, len(body))), true)
+	return f.report.Compressed, err
 }
 
 // snappyIsEnough reports whether the faster compressor will very likely make the
@@ -54,33 +69,40 @@ func (f *fitter) snappyIsEnough(parts ...[]byte) bool {
 		return false
 	}
 	for _, part := range parts {
-		if len(part) < minPiece {
-			room -= float64(len(part))
-		} else if room -= float64(len(part)) * sampleRatio(codec.Snappy, bytes.NewReader(part), int64(len(part))); room < 0 {
-			break
+		ratio := 1.0
+		if len(part) >= jsondoc.MinValue {
+			ratio = sampleRatio(codec.Snappy, bytes.NewReader(part), int64(len(part)))
+		}
+		room -= ratio * float64(len(part))
+		if room < 0 {
+			return false
 		}
 	}
-	return room >= 0
+	return true
 }
 
 // try makes body the envelope's if it fits. A borrowed body is copied then.
-func (f *fitter) try(body []byte, layered format, borrowed bool) (bool, error) {
+func (f *fitter) try(ctx context.Context, body []byte, layered format, borrowed bool) (fits bool, err error) {
 	if len(body) > f.target.Limit {
 		return false, nil
 	}
 	if f.bus.config.Cipher != nil {
-		var err error
-		if body, layered, err = f.sealed(body, layered); err != nil {
-			return false, err
-		}
+		body, layered, err = f.sealed(ctx, body, layered)
 	} else if borrowed {
-		body = bytes.Clone(body)
+		body, err = f.memory.Clone(ctx, body)
+	}
+	if err != nil {
+		return false, err
 	}
 	f.envelope.setBody(body, layered)
 	return f.fits(), nil
 }
 
-func (f *fitter) sealed(body []byte, layered format) ([]byte, format, error) {
+func (f *fitter) sealed(ctx context.Context, body []byte, layered format) ([]byte, format, error) {
+	size := int64(len(body))
+	if err := f.memory.Take(ctx, size+sealOverhead(size)); err != nil {
+		return nil, layered, err
+	}
 	body, err := seal(f.bus.config.Cipher, f.envelope, body, layered.layers)
 	return body, layered.with(layerSealed), err
 }
@@ -93,18 +115,19 @@ func (f *fitter) inlineCompressor() *codec.Compressor {
 // document that is in memory fit.
 func (f *fitter) mayFitInline(doc document) bool {
 	limit := float64(f.target.Limit)
-	if float64(doc.memory()) <= limit {
+	if float64(doc.Size()) <= limit {
 		return true
 	}
-	parts := [][]byte{doc.body}
-	for _, p := range doc.pieces {
-		parts = append(parts, p.data)
+	parts := [][]byte{doc.Body}
+	for _, v := range doc.Values {
+		parts = append(parts, v.Data)
 	}
 	if f.snappyIsEnough(parts...) {
 		return true
 	}
 	for _, part := range parts {
-		if limit -= f.leastCompressed(part); limit < 0 {
+		limit -= f.leastCompressed(part)
+		if limit < 0 {
 			return false
 		}
 	}
@@ -113,7 +136,7 @@ func (f *fitter) mayFitInline(doc document) bool {
 
 // leastCompressed is a hopeful estimate of data's compressed size.
 func (f *fitter) leastCompressed(data []byte) float64 {
-	if len(data) < minPiece {
+	if len(data) < jsondoc.MinValue {
 		return 0
 	}
 	ratio := sampleRatio(f.inlineCompressor(), bytes.NewReader(data), int64(len(data)))

@@ -22,17 +22,18 @@ const (
 
 // largest picks the pieces whose removal lets the rest fit.
 func (f *fitter) largest(pieces []*piece, size int64) []*piece {
-	slices.SortStableFunc(pieces, func(a, b *piece) int { return cmp.Compare(len(b.data), len(a.data)) })
+	slices.SortStableFunc(pieces, func(a, b *piece) int { return cmp.Compare(len(b.Data), len(a.Data)) })
 	room := int64(f.target.Limit) * 2 / 3 // leaves space for headers, claims and base64
 	for i, p := range pieces[:min(len(pieces), maxMoved)] {
-		if size -= int64(len(p.data)); size <= room {
+		size -= int64(len(p.Data))
+		if size <= room {
 			return pieces[: i+1 : i+1]
 		}
 	}
 	// The rest may still fit once compressed; if not, it moves as one blob.
 	var worthwhile []*piece
 	for _, p := range pieces {
-		if len(p.data) >= alwaysMoved || len(pieces) <= maxMoved && len(p.data) > f.target.Limit {
+		if len(p.Data) >= alwaysMoved || len(pieces) <= maxMoved && len(p.Data) > f.target.Limit {
 			worthwhile = append(worthwhile, p)
 		}
 	}
@@ -47,12 +48,15 @@ func (f *fitter) move(ctx context.Context, pieces []*piece) error {
 	if err != nil {
 		return err
 	}
-	if err := eachPiece(ctx, pieces, u.upload); err != nil {
+	err = sideBySide(ctx, len(pieces), func(ctx context.Context, i int) error {
+		return inProperty(pieces[i].Path, u.upload(ctx, pieces[i]))
+	})
+	if err != nil {
 		return err
 	}
 	for _, p := range pieces {
-		if p.stored() {
-			f.report.Moved = append(f.report.Moved, p.Claim)
+		if p.claim.stored() {
+			f.report.Moved = append(f.report.Moved, p.claim)
 		}
 	}
 	return nil
@@ -78,21 +82,31 @@ func (f *fitter) uploader(ctx context.Context, cipher codec.Cipher) (uploader, e
 	f.prepared = true
 	return uploader{
 		store: config.Store, compressor: cmp.Or(config.Compressor, codec.Snappy), cipher: cipher,
-		folder: f.format.folder, id: f.envelope.ID,
+		folder: f.format.folder, id: f.envelope.ID, memory: &f.memory,
 	}, nil
 }
 
 // storeWhole moves the whole body to the store.
 func (f *fitter) storeWhole(ctx context.Context, body []byte, layered format) error {
-	if f.bus.config.Cipher != nil { // ciphertext would not compress on its way
-		c := cmp.Or(f.bus.config.Compressor, codec.Snappy)
-		if sampleRatio(c, bytes.NewReader(body), int64(len(body))) < worthwhileRatio {
-			body, layered = c.Compress(nil, body), layered.with(compressionLayer(c, len(body)))
-		}
-		var err error
-		if body, layered, err = f.sealed(body, layered); err != nil {
+	if f.bus.config.Cipher == nil {
+		return f.storeBody(ctx, body, layered)
+	}
+	// Ciphertext would not compress on its way.
+	c := cmp.Or(f.bus.config.Compressor, codec.Snappy)
+	if sampleRatio(c, bytes.NewReader(body), int64(len(body))) < worthwhileRatio {
+		space, giveBack, err := f.memory.Borrow(ctx, int64(len(body)))
+		if err != nil {
 			return err
 		}
+		defer giveBack()
+		if n, fits := c.CompressInto(space[:len(body)], body); fits {
+			layered = layered.with(compressionLayer(c, len(body)))
+			body = space[:n]
+		}
+	}
+	body, layered, err := f.sealed(ctx, body, layered)
+	if err != nil {
+		return err
 	}
 	return f.storeBody(ctx, body, layered)
 }
@@ -106,11 +120,12 @@ func (f *fitter) storeBody(ctx context.Context, body []byte, layered format) err
 	if err := u.putBytes(ctx, &claim, body); err != nil {
 		return err
 	}
-	if body, err = encodeClaims([]Claim{claim}, []byte("null"), nil); err != nil {
+	pointer, err := newClaimsBody([]Claim{claim}, []byte("null"), nil)
+	if err != nil {
 		return err
 	}
 	layered.folder = f.format.folder
-	f.envelope.setBody(body, layered.with(layerStored))
+	f.envelope.setBody(pointer.bytes(), layered.with(layerStored))
 	f.report.Moved = append(f.report.Moved, claim)
 	if !f.fits() {
 		return f.headersTooLarge()

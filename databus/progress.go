@@ -30,8 +30,9 @@ type watchedFile struct {
 	furthest int64
 }
 
-func (w *watchedFile) ReadAt(p []byte, offset int64) (int, error) {
-	n, err := w.seekable.ReadAt(p, offset)
+func (w *watchedFile) ReadAt(p []byte, offset int64) (n int, err error) {
+	defer catchPanic("the progress function", &err) // it runs on the driver's goroutines
+	n, err = w.seekable.ReadAt(p, offset)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if end := offset + int64(n); n > 0 && end > w.furthest {

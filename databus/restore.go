@@ -3,38 +3,24 @@ package databus
 import (
 	"bytes"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/claimbus/claimbus/codec"
+	"github.com/claimbus/claimbus/databus/internal/jsondoc"
+	"github.com/claimbus/claimbus/databus/internal/memory"
 )
 
-// parallelBlobs is how many of one message's blobs move at once.
-const parallelBlobs = 8
-
 // Restore decodes the message in e into the pointer v, fetching and verifying
-// what was moved to the store. A [Blob] is fetched when it is opened.
+// what was moved to the store. A [Blob] is fetched when it is opened. See
+// [Message.Decode] for what becomes of v.
 func (d *DataBus) Restore(ctx context.Context, e *Envelope, v any) error {
 	m, err := d.Fetch(ctx, e)
 	if err != nil {
 		return err
 	}
 	return m.Decode(ctx, v)
-}
-
-// Message is a fetched message, ready to decode once. It shares no memory with
-// its envelope that a decoded value could change.
-type Message struct {
-	bus        *DataBus
-	serializer codec.Serializer
-	doc        document
-	borrowed   bool // doc.body is the envelope's own
-	scope      *scope
 }
 
 // Fetch is the first half of [DataBus.Restore]: it undoes what Fit did, up to
@@ -60,61 +46,90 @@ func (d *DataBus) FetchWithin(ctx context.Context, e *Envelope, reserve Reserve)
 	if err := d.checkMemory(f.size); err != nil {
 		return nil, err
 	}
-	if err := reserve.upTo(ctx, max(f.size, int64(len(e.Body)))); err != nil {
+	fetcher := &fetcher{bus: d, memory: memory.Account{Reserve: reserve}}
+	u := unwrapper{fetcher: fetcher, envelope: e, format: f, Message: &Message{
+		fetcher:    fetcher,
+		fetched:    ctx,
+		serializer: d.Serializer(e.ContentType),
+		doc:        document{Body: e.Body},
+		borrowed:   true,
+	}}
+	// The stated size is only a forecast. Each step takes what it really needs.
+	if err := u.memory.Expect(ctx, int64(len(e.Body))+f.size); err != nil {
 		return nil, err
 	}
-	u := unwrapper{envelope: e, format: f, Message: &Message{
-		bus: d, serializer: d.Serializer(e.ContentType), doc: document{body: e.Body}, borrowed: true,
-	}}
+	if err := u.memory.Take(ctx, int64(len(e.Body))); err != nil {
+		return nil, err
+	}
 	for i, layer := range slices.Backward(f.layers) {
 		if err := u.unwrap(ctx, layer, f.layers[:i]); err != nil {
 			return nil, err
 		}
 	}
+	u.size = max(u.size, int64(len(u.doc.Body)))
 	return u.Message, nil
 }
 
-// unwrapper peels an envelope's layers.
+// unwrapper undoes an envelope's layers.
 type unwrapper struct {
 	*Message
+	*fetcher
 	envelope *Envelope
 	format   format
 	cipher   codec.Cipher // set inside the sealed layer, whose blobs are encrypted too
 }
 
 func (u *unwrapper) unwrap(ctx context.Context, layer string, inner []string) (err error) {
+	var body []byte
 	switch layer {
 	case layerClaims:
-		if len(inner) > 0 || u.serializer != codec.JSON {
+		isJSON := u.serializer == codec.JSON || u.envelope.ContentType == codec.JSON.ContentType()
+		if len(inner) > 0 || !isJSON {
 			return corrupt("claims wrap something that is not JSON")
 		}
 		return u.unwrapClaims(ctx)
 	case layerStored:
-		u.doc.body, err = u.unwrapStored(ctx)
+		body, err = u.unwrapStored(ctx)
 	case layerSealed:
-		u.cipher = u.bus.config.Cipher
-		u.doc.body, err = unseal(u.cipher, u.envelope, u.doc.body, inner)
+		body, err = u.unseal(ctx, inner)
 	default:
-		u.doc.body, err = u.decompress(layer)
+		body, err = u.decompress(ctx, layer)
 	}
+	if !u.borrowed {
+		u.memory.Release(int64(len(u.doc.Body)))
+	}
+	u.doc.Body = body
 	u.borrowed = false
 	return err
 }
 
-// checkLayerSize allows for what claims and encryption add to a message.
-func (u *unwrapper) checkLayerSize(size int64) error { return u.bus.checkMemory(size / 2) }
+func (u *unwrapper) unseal(ctx context.Context, inner []string) ([]byte, error) {
+	u.cipher = u.bus.config.Cipher
+	if err := u.memory.Take(ctx, int64(len(u.doc.Body))); err != nil {
+		return nil, err
+	}
+	return unseal(u.cipher, u.envelope, u.doc.Body, inner)
+}
 
-func (u *unwrapper) decompress(layer string) ([]byte, error) {
+// takeLayer makes room for the body inside a layer.
+func (u *unwrapper) takeLayer(ctx context.Context, size int64) error {
+	if err := u.bus.checkLayer(size); err != nil {
+		return err
+	}
+	return u.memory.Take(ctx, size)
+}
+
+func (u *unwrapper) decompress(ctx context.Context, layer string) ([]byte, error) {
 	name, stated, _ := strings.Cut(layer, ":")
 	size, err := strconv.ParseUint(stated, 10, strconv.IntSize-2)
 	compressor := codec.CompressorNamed(name)
 	if compressor == nil || err != nil {
 		return nil, corrupt("unknown layer %.40q", layer)
 	}
-	if err := u.checkLayerSize(int64(size)); err != nil {
+	if err := u.takeLayer(ctx, int64(size)); err != nil {
 		return nil, err
 	}
-	body, err := compressor.Decompress(u.doc.body, int(size))
+	body, err := compressor.Decompress(u.doc.Body, int(size))
 	if err != nil {
 		return nil, corrupt("decompressing the body: %s", err.Error())
 	}
@@ -122,7 +137,7 @@ func (u *unwrapper) decompress(layer string) ([]byte, error) {
 }
 
 func (u *unwrapper) unwrapStored(ctx context.Context) ([]byte, error) {
-	claims, _, _, err := decodeClaims(u.doc.body)
+	claims, _, _, err := decodeClaims(ctx, &u.memory, u.doc.Body)
 	if err != nil {
 		return nil, err
 	}
@@ -130,47 +145,66 @@ func (u *unwrapper) unwrapStored(ctx context.Context) ([]byte, error) {
 		return nil, corrupt("a stored body needs exactly one claim, on the body")
 	}
 	source, err := u.source(claims[0])
-	if err = errors.Join(err, u.checkLayerSize(claims[0].Size)); err != nil {
+	if err != nil {
 		return nil, err
 	}
+	if err := u.takeLayer(ctx, source.size()); err != nil {
+		return nil, err
+	}
+	if err := u.memory.Take(ctx, source.memory()); err != nil {
+		return nil, err
+	}
+	defer u.memory.Release(source.memory())
 	return source.readAll(ctx)
 }
 
 func (u *unwrapper) unwrapClaims(ctx context.Context) error {
-	claims, body, attached, err := decodeClaims(u.doc.body)
+	claims, body, attached, err := decodeClaims(ctx, &u.memory, u.doc.Body)
 	if err != nil {
 		return err
 	}
 	if u.borrowed {
-		attached = bytes.Clone(attached)
+		if attached, err = u.memory.Clone(ctx, attached); err != nil {
+			return err
+		}
 	}
 	u.scope = new(scope)
-	var pieces, eager []*piece
+	var values, moved, streams []*value
 	for _, c := range claims {
-		p := &piece{Claim: c}
-		pieces = append(pieces, p)
+		v := &value{Path: c.Path, Kind: jsondoc.Kind(c.Kind)}
+		values = append(values, v)
 		if !c.stored() {
 			if c.Size > int64(len(attached)) {
 				return corrupt("the attachment for %.200q is cut short", c.Path)
 			}
-			p.data, attached = attached[:c.Size:c.Size], attached[c.Size:]
+			v.Data = attached[:c.Size:c.Size]
+			attached = attached[c.Size:]
 			continue
 		}
-		source, err := u.source(c)
-		if err != nil {
+		if v.Blob.source, err = u.source(c); err != nil {
 			return err
 		}
-		if p.blob = (Blob{source: source}); c.Kind != KindStream {
-			eager = append(eager, p)
+		if c.Kind == KindStream {
+			streams = append(streams, v)
+		} else {
+			moved = append(moved, v)
 		}
 	}
 	if len(attached) > 0 {
 		return corrupt("the body has %d bytes that no claim names", len(attached))
 	}
-	if u.doc, err = locate(body, pieces); err != nil {
+	if u.doc, err = jsondoc.Locate(body, values); err != nil {
+		return corrupt("%w", err)
+	}
+	u.size = u.doc.Size()
+	if err := u.bus.checkMemory(u.size); err != nil {
 		return err
 	}
-	return u.load(ctx, eager)
+	if err := u.load(ctx, moved); err != nil {
+		return err
+	}
+	// For the handler to read one stream at a time. It must not wait for that later.
+	return u.memory.Take(ctx, readerMemory(streams))
 }
 
 func (u *unwrapper) source(c Claim) (*storedSource, error) {
@@ -179,107 +213,4 @@ func (u *unwrapper) source(c Claim) (*storedSource, error) {
 	}
 	key := c.key(u.format.folder, u.envelope.ID)
 	return &storedSource{store: u.bus.config.Store, cipher: u.cipher, claim: c, key: key, scope: u.scope}, nil
-}
-
-// load fetches stored pieces into memory, side by side.
-func (m *Message) load(ctx context.Context, pieces []*piece) error {
-	total := m.doc.memory()
-	for _, p := range pieces {
-		if err := m.bus.checkMemory(p.Size); err != nil {
-			return fmt.Errorf("property %.200q: %w", p.Path, err)
-		}
-		total += p.Size
-	}
-	if err := m.bus.checkMemory(total); err != nil {
-		return err
-	}
-	return eachPiece(ctx, pieces, func(ctx context.Context, p *piece) (err error) {
-		p.data, err = p.blob.source.(*storedSource).readAll(ctx)
-		p.blob = Blob{}
-		return err
-	})
-}
-
-// eachPiece runs work on the pieces side by side, and names the one that fails.
-func eachPiece(ctx context.Context, pieces []*piece, work func(context.Context, *piece) error) error {
-	run := func(ctx context.Context, p *piece) error {
-		if err := work(ctx, p); err != nil {
-			return fmt.Errorf("property %.200q: %w", p.Path, err)
-		}
-		return nil
-	}
-	if len(pieces) == 1 {
-		return run(ctx, pieces[0])
-	}
-	group, running := errgroup.WithContext(ctx)
-	group.SetLimit(parallelBlobs)
-	for _, p := range pieces {
-		if running.Err() != nil {
-			break
-		}
-		group.Go(func() error { return run(running, p) })
-	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	return ctx.Err()
-}
-
-// Decode decodes the message into the pointer v.
-func (m *Message) Decode(ctx context.Context, v any) error {
-	if len(m.doc.pieces) > 0 {
-		return m.decodeJSON(ctx, v)
-	}
-	if m.serializer == codec.JSON {
-		return codec.JSON.Unmarshal(m.doc.body, v)
-	}
-	body, err := m.Bytes(ctx)
-	if err != nil {
-		return err
-	}
-	return m.serializer.Unmarshal(body, v)
-}
-
-// Bytes returns the body as its serializer alone would have written it, with
-// every Blob in it, so it must fit [Config.MaxMemory].
-func (m *Message) Bytes(ctx context.Context) ([]byte, error) {
-	if len(m.doc.pieces) == 0 && m.borrowed {
-		return bytes.Clone(m.doc.body), nil
-	}
-	streams := slices.DeleteFunc(slices.Clone(m.doc.pieces), func(p *piece) bool { return !p.streamed() })
-	if err := m.load(ctx, streams); err != nil {
-		return nil, err
-	}
-	doc, err := m.doc.joined()
-	return doc.body, err
-}
-
-// Outline is [Message.Bytes] with "" in the place of each of [Message.Streams],
-// which it does not fetch.
-func (m *Message) Outline() ([]byte, error) {
-	doc, err := m.doc.joined()
-	return bytes.Clone(doc.body), err
-}
-
-// Streams returns the Blobs that are in the store and not yet fetched, by their
-// JSON Pointers.
-func (m *Message) Streams() map[string]Blob {
-	streams := map[string]Blob{}
-	for _, p := range m.doc.pieces {
-		if p.streamed() {
-			streams[p.Path] = p.blob
-		}
-	}
-	return streams
-}
-
-// Elements splits a message that is a JSON array, so that each element can
-// decode into a type of its own. Closing m closes them too.
-func (m *Message) Elements() ([]*Message, error) {
-	docs, err := m.doc.elements()
-	elements := make([]*Message, len(docs))
-	for i, doc := range docs {
-		elements[i] = &Message{bus: m.bus, serializer: codec.JSON, doc: doc, borrowed: m.borrowed, scope: m.scope}
-	}
-	return elements, err
 }

@@ -4,6 +4,7 @@ import (
 	"io"
 
 	"github.com/claimbus/claimbus/codec"
+	"github.com/claimbus/claimbus/internal/pooled"
 )
 
 const (
@@ -17,9 +18,8 @@ const (
 // a few windows spread over it.
 func sampleRatio(c *codec.Compressor, data io.ReaderAt, size int64) float64 {
 	const most = sampleWindows * sampleWindow
-	scratch := borrowBuffer(3 * most)
-	defer returnBuffer(scratch)
-	space := scratch.AvailableBuffer()[:3*most]
+	space := pooled.Get()
+	defer space.Release()
 
 	filled, stride := 0, max(size/sampleWindows, sampleWindow)
 	for offset := (stride - sampleWindow) / 2; offset < size && filled+sampleWindow <= most; offset += stride {

@@ -36,13 +36,19 @@ func (s *scope) opened(r *blobReader) {
 func (s *scope) closed(r *blobReader) { s.locked(func() { delete(s.open, r) }) }
 
 func (s *scope) failed(source *storedSource, err error) {
-	s.locked(func() { s.failure, s.failedOn = err, source })
+	s.locked(func() {
+		s.failure = err
+		s.failedOn = source
+	})
 }
 
 // Close closes the readers that were opened on the message's Blobs.
 func (m *Message) Close() {
 	var open map[*blobReader]bool
-	m.scope.locked(func() { open, m.scope.open = m.scope.open, nil })
+	m.scope.locked(func() {
+		open = m.scope.open
+		m.scope.open = nil
+	})
 	for r := range open {
 		_ = r.Close()
 	}
@@ -63,6 +69,6 @@ func (m *Message) StreamError(ctx context.Context) (err error) {
 		return err
 	}
 	defer r.Close()
-	_, err = copyStream(ctx, io.Discard, r)
+	_, err = io.Copy(io.Discard, r)
 	return err
 }

@@ -17,8 +17,11 @@ func bodyContext(e *Envelope, inner []string) []byte {
 		len(e.ContentType), e.ContentType, strings.Join(inner, ","))
 }
 
+// sealOverhead is more than encryption adds to size bytes.
+func sealOverhead(size int64) int64 { return size/1024 + 128 }
+
 func seal(cipher codec.Cipher, e *Envelope, body []byte, inner []string) ([]byte, error) {
-	sealed := bytes.NewBuffer(make([]byte, 0, len(body)+len(body)/1024+128))
+	sealed := bytes.NewBuffer(make([]byte, 0, int64(len(body))+sealOverhead(int64(len(body)))))
 	w, err := cipher.Encrypt(sealed, bodyContext(e, inner))
 	if err == nil {
 		_, err = w.Write(body)

@@ -15,7 +15,13 @@ import (
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/codec"
+	"github.com/claimbus/claimbus/databus/internal/memory"
+	"github.com/claimbus/claimbus/internal/pooled"
 )
+
+// smallBlob is the largest blob that is encoded in memory before its upload, and
+// that gains nothing from several cores.
+const smallBlob = 8 << 20
 
 // uploader writes one message's blobs.
 type uploader struct {
@@ -24,37 +30,45 @@ type uploader struct {
 	cipher     codec.Cipher // nil for plaintext
 	folder     Folder
 	id         string
+	memory     *memory.Account
 }
 
 // upload stores a piece, and completes its claim. A stream that turns out to be
 // tiny stays in the message instead.
 func (u uploader) upload(ctx context.Context, p *piece) error {
-	if !p.streamed() {
-		return u.putBytes(ctx, &p.Claim, p.data)
+	if p.InMemory() {
+		return u.putBytes(ctx, &p.claim, p.Data)
 	}
+	held := streamMemory(u.compressor, u.cipher)
+	if err := u.memory.Take(ctx, held); err != nil {
+		return err
+	}
+	defer u.memory.Release(held)
+
 	var err error
-	if p.head != nil || p.blob.Size() < 0 {
-		if err := p.readHead(ctx); err != nil || !p.streamed() {
+	if p.head != nil || p.Blob.Size() < 0 {
+		if err := p.readHead(ctx, u.memory); err != nil || p.InMemory() {
 			return err
 		}
 		start := p.head.start
 		p.head.start = nil
-		u.name(&p.Claim, bytes.NewReader(start), int64(len(start)))
-		err = u.putStream(ctx, &p.Claim, io.MultiReader(bytes.NewReader(start), p.head.rest), false)
+		defer u.memory.Release(int64(cap(start)))
+		u.name(&p.claim, bytes.NewReader(start), int64(len(start)))
+		err = u.putStream(ctx, &p.claim, io.MultiReader(bytes.NewReader(start), p.head.rest), false)
 	} else {
-		switch source := p.blob.current().(type) {
+		switch source := p.Blob.current().(type) {
 		case *bytesSource:
-			err = u.putBytes(ctx, &p.Claim, source.data)
+			err = u.putBytes(ctx, &p.claim, source.data)
 		case fileSource:
-			err = u.putFile(ctx, &p.Claim, string(source), nil)
+			err = u.putFile(ctx, &p.claim, string(source), nil)
 		case *watchedSource:
-			err = u.putFile(ctx, &p.Claim, string(source.fileSource), source.progress)
+			err = u.putFile(ctx, &p.claim, string(source.fileSource), source.progress)
 		case *storedSource:
-			err = u.putCopy(ctx, &p.Claim, source)
+			err = u.putCopy(ctx, &p.claim, source)
 		}
 	}
 	if err == nil {
-		p.becomes(Blob{source: &storedSource{store: u.store, cipher: u.cipher, claim: p.Claim, key: u.key(&p.Claim)}})
+		p.becomes(Blob{source: &storedSource{store: u.store, cipher: u.cipher, claim: p.claim, key: u.key(&p.claim)}})
 	}
 	return err
 }
@@ -64,7 +78,8 @@ func (u uploader) key(c *Claim) string { return c.key(u.folder, u.id) }
 // name picks the blob's part and compression. A known digest makes a repeated
 // put idempotent, but with encryption on it would give the content away.
 func (u uploader) name(c *Claim, sample io.ReaderAt, size int64) {
-	if c.Part = c.Digest; c.Digest == "" || u.cipher != nil {
+	c.Part = c.Digest
+	if c.Digest == "" || u.cipher != nil {
 		var random [digestLength / 2]byte
 		rand.Read(random[:])
 		c.Part = hex.EncodeToString(random[:])
@@ -82,12 +97,22 @@ func (u uploader) putBytes(ctx context.Context, c *Claim, data []byte) error {
 	if u.verbatim(c) {
 		return u.store.PutBytes(ctx, u.key(c), data)
 	}
-	if len(data) > maxPooled {
+	held := streamMemory(codec.CompressorNamed(c.Encoding), u.cipher)
+	if err := u.memory.Take(ctx, held); err != nil {
+		return err
+	}
+	defer u.memory.Release(held)
+	if len(data) > smallBlob {
 		return u.putSeekable(ctx, c, bytes.NewReader(data))
 	}
-	encoded := borrowBuffer(len(data))
-	defer returnBuffer(encoded)
-	err := u.encode(*c, encoded, func(w io.Writer) error {
+	// Compression may add a little to data that only its sample made look promising.
+	space, giveBack, err := u.memory.Borrow(ctx, c.Size+2*sealOverhead(c.Size))
+	if err != nil {
+		return err
+	}
+	defer giveBack()
+	encoded := bytes.NewBuffer(space)
+	err = u.encode(*c, encoded, func(w io.Writer) error {
 		_, err := w.Write(data)
 		return err
 	})
@@ -109,7 +134,8 @@ func (u uploader) putFile(ctx context.Context, c *Claim, path string, progress f
 	}
 	c.Size = before.Size()
 	u.name(c, f, c.Size)
-	if uploaded := watch(f, progress); u.verbatim(c) {
+	uploaded := watch(f, progress)
+	if u.verbatim(c) {
 		err = u.putVerbatimFile(ctx, c, f, uploaded)
 	} else {
 		err = u.putSeekable(ctx, c, uploaded)
@@ -130,7 +156,7 @@ func (u uploader) putVerbatimFile(ctx context.Context, c *Claim, f *os.File, upl
 	group.Go(func() error { return u.store.Put(ctx, key, uploaded, size) })
 	group.Go(func() error {
 		hash := xxh3.New()
-		_, err := copyStream(ctx, hash, io.NewSectionReader(f, 0, size))
+		_, err := pooled.Copy(hash, contextReader{ctx, io.NewSectionReader(f, 0, size)})
 		c.Digest = hexDigest(hash.Sum128())
 		return err
 	})
@@ -160,6 +186,10 @@ func (u uploader) putCopy(ctx context.Context, c *Claim, from *storedSource) err
 		}
 		return from.noted(u.store.Copy(ctx, u.key(c), from.key))
 	}
+	if err := u.memory.Take(ctx, from.memory()); err != nil {
+		return err
+	}
+	defer u.memory.Release(from.memory())
 	r, err := from.open(ctx)
 	if err != nil {
 		return err
@@ -180,10 +210,11 @@ func (u uploader) putStream(ctx context.Context, c *Claim, r io.Reader, prompt b
 		defer close(done)
 		hash := xxh3.New()
 		err := u.encode(claim, pw, func(w io.Writer) (err error) {
-			claim.Size, err = copyStream(ctx, w, io.TeeReader(r, hash))
+			claim.Size, err = pooled.Copy(w, contextReader{ctx, io.TeeReader(r, hash)})
 			return err
 		})
-		if claim.Digest = hexDigest(hash.Sum128()); err != nil {
+		claim.Digest = hexDigest(hash.Sum128())
+		if err != nil {
 			err = fmt.Errorf("reading its source: %w", err)
 			failed <- err
 		}
@@ -216,16 +247,18 @@ func (u uploader) encode(c Claim, out io.Writer, write func(io.Writer) error) er
 		if err != nil {
 			return err
 		}
-		out, stages = sealer, append(stages, sealer)
+		out = sealer
+		stages = append(stages, sealer)
 	}
 	if c.Encoding != "" {
 		newWriter := codec.CompressorNamed(c.Encoding).NewWriter
-		if c.Size == 0 || c.Size > maxPooled { // unknown, or large
+		if c.Size == 0 || c.Size > smallBlob { // unknown, or large
 			newWriter = codec.CompressorNamed(c.Encoding).NewParallelWriter
 		}
 		compressor := newWriter(out)
 		defer compressor.Close() // ends its goroutine after a failure
-		out, stages = compressor, append(stages, compressor)
+		out = compressor
+		stages = append(stages, compressor)
 	}
 	err := write(out)
 	for i := len(stages) - 1; i >= 0 && err == nil; i-- {

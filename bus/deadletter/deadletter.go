@@ -31,7 +31,11 @@ func New(config databus.Config) (*Box, error) {
 }
 
 // Of returns the letters in a bus's store, read with its keys.
-func Of(b *bus.Bus) *Box { return &Box{ledger: b.Ledger(), databus: b.DataBus()} }
+func Of(b *bus.Bus) *Box {
+	box, _ := New(b.DataBus().Config()) // the bus has checked the config
+	box.ledger = b.Ledger()
+	return box
+}
 
 // Letter describes a message that an endpoint gave up on. Its texts come from
 // messages and handlers: escape them before they reach a terminal.

@@ -24,6 +24,11 @@ type serializer struct{}
 
 func (serializer) ContentType() string { return "application/x-protobuf" }
 
+func (serializer) MarshalSize(v any) int {
+	m, _ := v.(proto.Message)
+	return proto.Size(m)
+}
+
 func (serializer) Marshal(v any) ([]byte, error) {
 	m, ok := v.(proto.Message)
 	if !ok {

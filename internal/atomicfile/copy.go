@@ -3,29 +3,25 @@ package atomicfile
 import (
 	"io"
 	"os"
-	"sync"
+
+	"github.com/claimbus/claimbus/internal/pooled"
 )
 
 // WritebackStep is how many bytes to write between calls of [StartWriteback].
 const WritebackStep = 8 << 20
 
-type buffer [512 << 10]byte
-
-var buffers = sync.Pool{New: func() any { return new(buffer) }}
-
 // Copy writes r to the new file f. Past its first megabytes it reads, which may
 // mean decompressing, while it writes. The disk works meanwhile too, so the sync
 // that follows has little left to do.
 func Copy(f *os.File, r io.Reader) (int64, error) {
-	filling := buffers.Get().(*buffer)
-	defer buffers.Put(filling)
 	w := &eagerWriter{file: f}
-	if n, err := io.CopyBuffer(w, io.LimitReader(r, WritebackStep), filling[:]); err != nil || n < WritebackStep {
+	if n, err := pooled.Copy(w, io.LimitReader(r, WritebackStep)); err != nil || n < WritebackStep {
 		return n, err
 	}
 
-	writing := buffers.Get().(*buffer)
-	defer buffers.Put(writing)
+	filling, writing := pooled.Get(), pooled.Get()
+	defer filling.Release()
+	defer writing.Release()
 	written := make(chan error, 1)
 	written <- nil
 	for {

@@ -1,17 +1,91 @@
 // Package jsonopt is the one JSON dialect of message bodies.
+//
+// Whatever encoding/json reads must be read here, with the same result. Writing
+// is stricter: text that is not UTF-8 is refused instead of altered. Nothing is
+// escaped for HTML.
 package jsonopt
 
 import (
+	"bytes"
+	stdjson "encoding/json"
+	"errors"
+
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	jsonv1 "github.com/go-json-experiment/json/v1"
+
+	"github.com/claimbus/claimbus/internal/jsontype"
 )
 
-// Options follow encoding/json, except that text which is not UTF-8 is refused
-// instead of altered, and nothing is escaped for HTML.
+// Options read as encoding/json does.
 var Options = json.JoinOptions(
 	jsonv1.DefaultOptionsV1(),
-	jsontext.AllowInvalidUTF8(false),
 	jsontext.EscapeForHTML(false),
 	jsontext.EscapeForJS(false),
 )
+
+// Writing returns the options to encode with, which call hooks first.
+func Writing(hooks ...*json.Marshalers) json.Options {
+	hooks = append(hooks, json.MarshalToFunc(writeNumber))
+	return json.JoinOptions(Options, jsontext.AllowInvalidUTF8(false), json.WithMarshalers(json.JoinMarshalers(hooks...)))
+}
+
+// Reading returns the options to decode with, which call hooks first.
+func Reading(hooks ...*json.Unmarshalers) json.Options {
+	hooks = append(hooks, json.UnmarshalFromFunc(readNumber))
+	return json.JoinOptions(Options, json.WithUnmarshalers(json.JoinUnmarshalers(hooks...)))
+}
+
+var writing, reading = Writing(), Reading()
+
+// Marshal encodes v.
+func Marshal(v any) ([]byte, error) {
+	const noLimit = 1 << 50
+	if _, err := jsontype.Measure(v, noLimit); err != nil {
+		return nil, err
+	}
+	return json.Marshal(v, writing)
+}
+
+// Unmarshal decodes data into the pointer v.
+func Unmarshal(data []byte, v any) error {
+	target, err := jsontype.TargetOf(v)
+	if err != nil {
+		return err
+	}
+	if bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff")) {
+		return errors.New("the message is in UTF-16, and JSON must be in UTF-8")
+	}
+	if target.HasNumber() { // any hook slows every value down
+		return json.Unmarshal(TrimBOM(data), v, reading)
+	}
+	return json.Unmarshal(TrimBOM(data), v, Options)
+}
+
+// TrimBOM drops a byte order mark.
+func TrimBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }
+
+// AtName reports whether the next token is a member's name, given a coder's
+// StackIndex at its current depth.
+func AtName(kind jsontext.Kind, tokens int64) bool { return kind == '{' && tokens%2 == 0 }
+
+// The library has a Number of its own, and takes encoding/json's for a string.
+
+func writeNumber(enc *jsontext.Encoder, n *stdjson.Number) error {
+	if AtName(enc.StackIndex(enc.StackDepth())) {
+		return errors.ErrUnsupported
+	}
+	return jsonv1.Number(*n).MarshalJSONTo(enc)
+}
+
+// readNumber takes any string too, as stored messages may hold a Number as one.
+func readNumber(dec *jsontext.Decoder, n *stdjson.Number) error {
+	if dec.PeekKind() != '"' {
+		return (*jsonv1.Number)(n).UnmarshalJSONFrom(dec)
+	}
+	token, err := dec.ReadToken()
+	if err == nil {
+		*n = stdjson.Number(token.String())
+	}
+	return err
+}
