@@ -6,36 +6,66 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"time"
 
 	"github.com/claimbus/claimbus/internal/pooled"
 )
 
-// download reads one blob, and reopens it at the same offset after a cut.
+// download reads one blob, and reopens it at the same offset after a cut. A
+// transfer that trickles counts as cut.
 type download struct {
 	ctx     context.Context
 	store   *Store
 	key     string
-	body    io.ReadCloser // nil after a cut
+	body    *body // nil after a cut
 	offset  int64
 	version string // of the bytes so far, where the driver knows one
 	cuts    int    // in a row, with no byte gained
-	err     error  // final
+	pace    pace
+	err     error // final
+}
+
+// body is a driver's reader, whose reads can be given up.
+type body struct {
+	io.ReadCloser
+	cancel context.CancelFunc
+	timer  *time.Timer // runs during a read, and cancels it
+}
+
+func (b *body) readWithin(p []byte, limit time.Duration) (n int, err error) {
+	if b.timer == nil {
+		b.timer = time.AfterFunc(limit, b.cancel)
+	} else {
+		b.timer.Reset(limit)
+	}
+	defer b.timer.Stop()
+	return b.Read(p)
+}
+
+func (b *body) Close() error {
+	defer b.cancel() // afterwards, so that the driver can keep its connection
+	return b.ReadCloser.Close()
 }
 
 func (d *download) open() error {
+	began := time.Now()
+	defer func() { d.pace.opened(time.Since(began)) }()
 	return d.store.call(d.ctx, "get", d.key, func() (bool, error) {
-		body, err := d.store.driver.Get(d.ctx, d.key, d.offset)
+		ctx, cancel := context.WithCancel(d.ctx)
+		r, err := d.store.driver.Get(ctx, d.key, d.offset)
 		if err != nil {
+			cancel()
 			return true, err
 		}
-		if versioned, ok := body.(interface{ Version() string }); ok {
+		opened := &body{ReadCloser: r, cancel: cancel}
+		if versioned, ok := r.(interface{ Version() string }); ok {
 			if d.offset > 0 && versioned.Version() != d.version {
-				_ = body.Close()
+				_ = opened.Close()
 				return false, fmt.Errorf("%w: the blob was overwritten while it was being read", ErrUnavailable)
 			}
 			d.version = versioned.Version()
 		}
-		d.body = body
+		d.body = opened
 		return true, nil
 	})
 }
@@ -46,13 +76,20 @@ func (d *download) Read(p []byte) (int, error) {
 			d.err = d.open()
 			continue
 		}
-		n, err := d.body.Read(p)
+		began := time.Now()
+		n, err := d.body.readWithin(p, d.pace.window())
 		if n > 0 {
 			d.offset += int64(n)
 			d.cuts = 0
 		}
-		if err == nil || err == io.EOF { // a wrapped EOF is a cut connection
+		if err == io.EOF { // a wrapped EOF is a cut connection
 			return n, err
+		}
+		if d.pace.read(n, time.Since(began)) {
+			err = errStalled
+		}
+		if err == nil {
+			return n, nil
 		}
 		d.cut(err)
 		if n > 0 {
@@ -74,7 +111,7 @@ func (d *download) cut(cause error) {
 	switch {
 	case d.ctx.Err() != nil:
 		d.err = d.ctx.Err()
-	case d.cuts < maxTries:
+	case d.cuts < maxTries && d.pace.stalls < maxStalls:
 	case errors.Is(cause, ErrDenied) || errors.Is(cause, ErrNotFound):
 		d.err = fmt.Errorf("read %q in the store: %w", d.key, cause)
 	default:
@@ -85,7 +122,8 @@ func (d *download) cut(cause error) {
 
 func (d *download) Close() error {
 	body := d.body
-	d.body, d.err = nil, fs.ErrClosed
+	d.body = nil
+	d.err = fs.ErrClosed
 	if body == nil {
 		return nil
 	}

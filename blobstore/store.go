@@ -63,7 +63,9 @@ func (s *Store) PutBytes(ctx context.Context, key string, data []byte) error {
 	return s.Put(ctx, key, bytes.NewReader(data), int64(len(data)))
 }
 
-// Get opens a blob. A download that is cut resumes where it stopped.
+// Get opens a blob. A download that is cut resumes where it stopped. So does one
+// that brings under 4 KiB in a minute of waiting; after seven such minutes, it
+// fails with [ErrUnavailable].
 func (s *Store) Get(ctx context.Context, key string) (io.ReadCloser, error) {
 	d := &download{ctx: ctx, store: s, key: key}
 	if err := d.open(); err != nil {
@@ -159,7 +161,8 @@ func (s *Store) Delete(ctx context.Context, keys ...string) error {
 			if err == nil {
 				continue
 			}
-			if left = append(left, tried[i]); first == nil {
+			left = append(left, tried[i])
+			if first == nil {
 				first = fmt.Errorf("delete %q in the store: %w", tried[i], err)
 			}
 		}
