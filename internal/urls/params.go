@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,6 +19,7 @@ import (
 // then calls Err.
 type Params struct {
 	scheme string
+	query  string
 	values url.Values
 	known  []string
 	errs   []error
@@ -26,7 +28,7 @@ type Params struct {
 // ParamsOf starts reading u's query.
 func ParamsOf(u *url.URL) *Params {
 	values, err := url.ParseQuery(u.RawQuery)
-	p := &Params{scheme: u.Scheme, values: values}
+	p := &Params{scheme: u.Scheme, query: u.RawQuery, values: values}
 	if err != nil {
 		p.errs = append(p.errs, errors.New("the query is malformed: percent-encode any of ; & % in a value"))
 	}
@@ -103,10 +105,32 @@ func (p *Params) Err() error {
 		if len(p.known) > 0 {
 			known = "known: " + strings.Join(p.known, ", ")
 		}
-		errs = append(errs, fmt.Errorf("unknown parameter %q (%s)", name, known))
+		if secret := p.secretBefore(name); secret != "" {
+			errs = append(errs, fmt.Errorf("unknown parameter after %q: percent-encode any & in its value (%s)", secret, known))
+		} else {
+			errs = append(errs, fmt.Errorf("unknown parameter %q (%s)", name, known))
+		}
 	}
 	if len(errs) == 0 {
 		return nil
 	}
 	return fmt.Errorf("%s:// URL: %w", p.scheme, errors.Join(errs...))
 }
+
+// secretBefore names a parameter with a secret that comes before another. An "&"
+// in the secret would make the rest of it look like that other's name.
+func (p *Params) secretBefore(other string) string {
+	for pair := range strings.SplitSeq(p.query, "&") {
+		escaped, _, _ := strings.Cut(pair, "=")
+		name, _ := url.QueryUnescape(escaped)
+		if name == other {
+			break
+		}
+		if secretName.MatchString(name) {
+			return name
+		}
+	}
+	return ""
+}
+
+var secretName = regexp.MustCompile(`(?i)^\w*(password|passphrase|secret|token|connection_string)$`)

@@ -62,7 +62,8 @@ func Parse(raw string) (*url.URL, error) {
 	if !ok {
 		return nil, errors.New(`the URL does not start with a scheme and "://"`)
 	}
-	if scheme = strings.ToLower(scheme); slices.Contains(pathSchemes, scheme) {
+	scheme = strings.ToLower(scheme)
+	if slices.Contains(pathSchemes, scheme) {
 		path, query, _ := strings.Cut(rest, "?")
 		if path == "" {
 			return nil, fmt.Errorf("%s:// needs a path", scheme)
@@ -72,21 +73,34 @@ func Parse(raw string) (*url.URL, error) {
 	u, err := url.Parse(scheme + "://" + rest)
 	// The parser's own error may quote part of a password.
 	if err != nil || u.Fragment != "" || hasStrayAt(rest) {
-		return nil, errors.New("the URL is malformed: check the host and port, and percent-encode any of / ? # % @ in a password, and @ in a path")
+		return nil, errors.New("the URL is malformed: check the host and port, and percent-encode any of / ? # % @ in a password, and @ in a path or a query")
 	}
 	return u, nil
 }
 
-// hasStrayAt finds an "@" in the path or in a parameter's name. It means that
-// a password's "/" or "?" ended the host early, so that part of the password
-// would be looked up as a host, or quoted in an error.
+// takeAt are the parameters whose values commonly have an "@": names of users,
+// their secrets, and paths in their homes.
+var takeAt = []string{
+	"user", "password", "profile", "connection_name", "connection_string", "application_name", "host", "endpoint",
+	"key", "keyfile", "known_hosts", "ca", "cacertfile", "certfile",
+	"passfile", "servicefile", "sslcert", "sslkey", "sslpassword", "sslrootcert",
+}
+
+// hasStrayAt finds an "@" after the host. It means that a password's "/" or "?"
+// ended the host early, so that part of the password would be looked up as a
+// host, or quoted in an error.
 func hasStrayAt(afterScheme string) bool {
 	beforeQuery, query, _ := strings.Cut(afterScheme, "?")
+	authority, path, _ := strings.Cut(beforeQuery, "/")
+	mayStartPassword := strings.Contains(authority, ":")
 	for pair := range strings.SplitSeq(query, "&") {
-		if name, _, _ := strings.Cut(pair, "="); strings.Contains(name, "@") {
+		name, value, _ := strings.Cut(pair, "=")
+		if strings.Contains(name, "@") {
+			return true
+		}
+		if mayStartPassword && strings.Contains(value, "@") && !slices.Contains(takeAt, name) {
 			return true
 		}
 	}
-	_, path, _ := strings.Cut(beforeQuery, "/")
 	return strings.Contains(path, "@")
 }

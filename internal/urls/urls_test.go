@@ -14,12 +14,13 @@ import (
 
 func TestParse(t *testing.T) {
 	for raw, want := range map[string]string{
-		"file:///var/my blobs/100%#1":     "file||/var/my blobs/100%#1|",
-		`FILE://C:\blobs?create=false`:    `file||C:\blobs|create=false`,
-		" sqlite://me@home/queue.db\n":    "sqlite||me@home/queue.db|",
-		"mem://":                          "mem|||",
-		"amqp://u:p%2F@ss@[::1]:5672/%2F": "amqp|[::1]:5672|//|",
-		"sftp://u@host/me%40corp?key=a@b": "sftp|host|/me@corp|key=a@b",
+		"file:///var/my blobs/100%#1":            "file||/var/my blobs/100%#1|",
+		`FILE://C:\blobs?create=false`:           `file||C:\blobs|create=false`,
+		" sqlite://me@home/queue.db\n":           "sqlite||me@home/queue.db|",
+		"mem://":                                 "mem|||",
+		"amqp://u:p%2F@ss@[::1]:5672/%2F":        "amqp|[::1]:5672|//|",
+		"sftp://u@host/me%40corp?key=a@b":        "sftp|host|/me@corp|key=a@b",
+		"postgres://host:5432/db?user=me@server": "postgres|host:5432|/db|user=me@server",
 	} {
 		u, err := urls.Parse(raw)
 		if err != nil {
@@ -36,6 +37,8 @@ func TestParseRefusesWithoutQuoting(t *testing.T) {
 		"amqp://u:secret%zz@host", "amqp://u:secret@host:port", "amqp://u:secret\n@host",
 		"amqp://u:secret/x@host", "amqp://u:12/secret@host", "amqp://u:x@secret/x@host",
 		"amqp://u:12?secret@host", "amqp://u:x@secret?x@host", "amqp://u:12#secret@host",
+		"amqp://u:123?secret=tail@host", "postgres://u:?secret=tail@host/db?sslmode=require", "ftp://u:1/x?secret=y@host",
+		"amqp://u:x@secret?a=b@host", "sftp://u:123?key=a&secret=b@host/dir",
 	} {
 		if u, err := urls.Parse(raw); err == nil || strings.Contains(err.Error(), "secret") {
 			t.Errorf("Parse(%q) = %v, %v; want an error without the password", raw, u, err)
@@ -62,17 +65,18 @@ func TestParams(t *testing.T) {
 
 func TestBadParams(t *testing.T) {
 	for query, want := range map[string]string{
-		"typo=secret":   `unknown parameter "typo" (known: s, b, i, size, d, all)`,
-		"s=secret&s=2":  `"s" is given more than once`,
-		"s=secret%zz":   "malformed",
-		"s=secret;b=1":  "malformed",
-		"b=secret":      `"b" must be true or false`,
-		"i=-1":          `"i" must be a whole number`,
-		"i=99999999999": `"i" must be a whole number`,
-		"size=-1":       `"size" must be a size`,
-		"size=secret":   `"size" must be a size`,
-		"d=0s":          `"d" must be a positive duration`,
-		"d=5":           `"d" must be a positive duration`,
+		"typo=secret":         `unknown parameter "typo" (known: s, b, i, size, d, all)`,
+		"password=a&secret=b": `unknown parameter after "password"`,
+		"s=secret&s=2":        `"s" is given more than once`,
+		"s=secret%zz":         "malformed",
+		"s=secret;b=1":        "malformed",
+		"b=secret":            `"b" must be true or false`,
+		"i=-1":                `"i" must be a whole number`,
+		"i=99999999999":       `"i" must be a whole number`,
+		"size=-1":             `"size" must be a size`,
+		"size=secret":         `"size" must be a size`,
+		"d=0s":                `"d" must be a positive duration`,
+		"d=5":                 `"d" must be a positive duration`,
 	} {
 		_, err := read(query)
 		if text := fmt.Sprint(err); !strings.Contains(text, want) || strings.Contains(text, "secret") {
