@@ -1,16 +1,14 @@
 package filestore
 
 import (
-	"cmp"
 	"errors"
 	"io"
 	"io/fs"
-	"iter"
 	"os"
 	"path"
+	"strings"
 	"syscall"
 
-	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/blobstore/internal/staged"
 	"github.com/claimbus/claimbus/internal/atomicfile"
 )
@@ -23,13 +21,12 @@ type conn struct {
 
 // portable marks the system's errors as [staged.Conn] asks.
 func portable(err error) error {
-	var errno syscall.Errno
 	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, syscall.ENOTDIR):
 		return staged.Mark(err, fs.ErrNotExist)
-	case !errors.As(err, &errno): // the Root's own refusal to follow a link
+	case strings.HasSuffix(err.Error(), "path escapes from parent"): // os has no error value for this
 		return staged.Mark(err, fs.ErrPermission)
 	}
 	return err
@@ -73,48 +70,37 @@ func (c *conn) create(name string, write func(*os.File) error) error {
 // forReading does not wait for the writer of a named pipe.
 const forReading = os.O_RDONLY | syscall.O_NONBLOCK
 
-func (c *conn) open(name string, want fs.FileMode) (*os.File, int64, error) {
-	f, err := c.root.OpenFile(name, forReading, 0)
+// openFile opens a blob, and returns its size.
+func (c *conn) openFile(name string) (*os.File, int64, error) {
+	f, err := lookUp(name, func(name string) (*os.File, error) { return c.root.OpenFile(name, forReading, 0) })
 	if err != nil {
-		return nil, 0, portable(err)
+		return nil, 0, err
 	}
-	size, err := sizeOf(f, want)
-	return f, size, err
-}
-
-// sizeOf closes f unless it is of the kind wanted.
-func sizeOf(f *os.File, want fs.FileMode) (int64, error) {
 	info, err := f.Stat()
-	if err == nil && info.Mode().Type() != want {
+	if err == nil && !info.Mode().IsRegular() {
 		err = fs.ErrNotExist
 	}
 	if err != nil {
 		_ = f.Close()
-		return 0, err
+		return nil, 0, err
 	}
-	return info.Size(), nil
+	return f, info.Size(), nil
 }
-
-func (c *conn) openFile(name string) (*os.File, int64, error) { return c.open(name, 0) }
 
 func (c *conn) Open(name string, offset int64) (io.ReadCloser, int64, error) {
 	f, size, err := c.openFile(name)
 	if err != nil {
 		return nil, 0, err
 	}
-	return rest(f, offset, size), size, nil
-}
-
-func rest(f *os.File, offset, size int64) io.ReadCloser {
 	return struct {
 		io.Reader
 		io.Closer
-	}{io.NewSectionReader(f, offset, max(0, size-offset)), f}
+	}{io.NewSectionReader(f, offset, max(0, size-offset)), f}, size, nil
 }
 
 func (c *conn) Rename(from, to string) error {
-	if err := c.root.Rename(from, to); err != nil {
-		return portable(err)
+	if err := c.move(from, to); err != nil {
+		return err
 	}
 	return c.syncName(to)
 }
@@ -128,35 +114,14 @@ func (c *conn) syncName(name string) error {
 }
 
 func (c *conn) Remove(name string) error {
+	if err := portable(c.root.Remove(replacementOf(name))); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
 	err := c.root.Remove(name)
 	if errors.Is(err, fs.ErrExist) {
 		return fs.ErrNotExist // a folder that is not empty, so no blob
 	}
 	return portable(err)
-}
-
-func (c *conn) ReadDir(dir string) (iter.Seq2[blobstore.Entry, error], error) {
-	f, _, err := c.open(cmp.Or(dir, "."), fs.ModeDir)
-	if err != nil {
-		return nil, err
-	}
-	return func(yield func(blobstore.Entry, error) bool) {
-		defer f.Close()
-		for {
-			infos, err := f.Readdir(512)
-			for _, info := range infos {
-				if entry, ok := staged.EntryOf(info); ok && !yield(entry, nil) {
-					return
-				}
-			}
-			if errors.Is(err, io.EOF) || errors.Is(err, fs.ErrNotExist) { // or went with its last key
-				return
-			} else if err != nil {
-				yield(blobstore.Entry{}, err)
-				return
-			}
-		}
-	}, nil
 }
 
 func (c *conn) CheckDir(dir string) error {

@@ -78,7 +78,8 @@ func open(_ context.Context, u *url.URL) (blobstore.Driver, error) {
 	params, port, caFile := urls.ParamsOf(u), "21", ""
 	if u.Scheme == "ftps" {
 		caFile = params.String("ca", "")
-		if c.ImplicitTLS = params.Bool("implicit", u.Port() == implicitTLSPort); c.ImplicitTLS {
+		c.ImplicitTLS = params.Bool("implicit", u.Port() == implicitTLSPort)
+		if c.ImplicitTLS {
 			port = implicitTLSPort
 		}
 		c.TLS = &tls.Config{MinVersion: tls.VersionTLS12}
@@ -92,7 +93,8 @@ func open(_ context.Context, u *url.URL) (blobstore.Driver, error) {
 		if err != nil {
 			return nil, fmt.Errorf(`parameter "ca": %w`, err)
 		}
-		if c.TLS.RootCAs = x509.NewCertPool(); !c.TLS.RootCAs.AppendCertsFromPEM(pem) {
+		c.TLS.RootCAs = x509.NewCertPool()
+		if !c.TLS.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, fmt.Errorf(`parameter "ca": %s holds no PEM certificate`, caFile)
 		}
 	}

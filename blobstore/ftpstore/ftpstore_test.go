@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"go.uber.org/goleak"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/blobstore/ftpstore"
@@ -50,6 +51,49 @@ func TestVsftpd(t *testing.T) {
 	t.Run("Contract", func(t *testing.T) { storetest.Run(t, secure.Open) })
 	t.Parallel() // only now, since the contract measures memory
 	t.Run("TLS", secure.Run)
+}
+
+func TestPureFTPd(t *testing.T) {
+	server := testsvc.PureFTPd(t)
+	t.Run("Contract", func(t *testing.T) { storetest.Run(t, remote(server, "ftp").Open) })
+	t.Parallel() // only now, since the contract measures memory
+	t.Run("TLS", remote(server, "ftps").Run)
+}
+
+func TestProFTPD(t *testing.T) {
+	server := testsvc.ProFTPD(t, "")
+	t.Run("Contract", func(t *testing.T) { storetest.Run(t, remote(server, "ftp").Open) })
+	t.Run("WrongPassword", func(t *testing.T) {
+		_, err := open(t, "ftp://writer:guess@"+server.Address).Get(t.Context(), "key")
+		wantKind(t, err, blobstore.ErrDenied, "Login incorrect")
+	})
+	t.Parallel() // only now, since the contract measures memory
+	t.Run("TLS", remote(server, "ftps").Run)
+}
+
+func TestConnectionLimit(t *testing.T) {
+	for text, start := range map[string]func(*testing.T) *testsvc.FTPServer{
+		"maximum number of clients": func(t *testing.T) *testsvc.FTPServer { return testsvc.ProFTPD(t, "MaxClientsPerUser 1") },
+		"Too many connections":      func(t *testing.T) *testsvc.FTPServer { return testsvc.PureFTPd(t, "--maxclientsperip", "2") },
+	} {
+		t.Run(text, func(t *testing.T) {
+			location, _ := remote(start(t), "ftp").Place(t)
+			store := open(t, location)
+			must(t, store.PutBytes(t.Context(), "a/key", nil))
+			// Streams, because the Store cannot cover for them with a retry.
+			var writers errgroup.Group
+			for i := range 20 {
+				writers.Go(func() error { return store.Put(t.Context(), fmt.Sprint("a/", i), strings.NewReader("data"), -1) })
+			}
+			must(t, writers.Wait())
+
+			var err error
+			for others := 0; err == nil && others < 3; others++ {
+				err = open(t, location).Driver().Put(t.Context(), "key", strings.NewReader(""), 0)
+			}
+			wantKind(t, err, blobstore.ErrUnavailable, text)
+		})
+	}
 }
 
 func TestImplicitTLS(t *testing.T) {
@@ -134,6 +178,11 @@ func TestRefusedLogins(t *testing.T) {
 		{"ftp", "421 Too many connections", nil, blobstore.ErrUnavailable, "Too many connections"},
 		{"ftp", "220 Hello", map[string]string{"USER": "331", "PASS": "421 Busy"}, blobstore.ErrUnavailable, "Busy"},
 		{"ftp", "220 Hello", map[string]string{"USER": "331", "PASS": "530 Bad"}, blobstore.ErrDenied, "Bad PASS ***"},
+		{"ftp", "220 Hello", map[string]string{"USER": "331", "PASS": "530 Closed for repairs"}, blobstore.ErrUnavailable, "repairs"},
+		{"ftp", "220 Hello", map[string]string{"USER": "421 Going down"}, blobstore.ErrUnavailable, "Going down"},
+		{"ftp", "220 Hello", map[string]string{"USER": "530 Permission denied"}, blobstore.ErrDenied, "Permission denied"},
+		{"ftp", "Not an FTP server", nil, blobstore.ErrUnavailable, "Not an FTP"},
+		{"ftp", strings.Repeat("220-Hello\r\n", 100_000), nil, blobstore.ErrUnavailable, "longer than 1 MiB"},
 		{"ftps", "220 Hello", map[string]string{"AUTH": "502 No"}, blobstore.ErrDenied, "No AUTH TLS"},
 	} {
 		store := open(t, test.scheme+"://user:hunter%222@"+scripted(t, test.greeting, test.replies))

@@ -11,7 +11,7 @@ import (
 func (s *session) Open(name string, offset int64) (io.ReadCloser, int64, error) {
 	f, err := s.client.Open(s.path(name))
 	if err != nil {
-		return nil, 0, err
+		return nil, 0, s.explain(name, 0, err)
 	}
 	size, err := fileSize(f.Stat())
 	if err == nil {

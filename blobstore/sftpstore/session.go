@@ -127,27 +127,55 @@ func (s *session) syncName(name string) error {
 	if !s.canSync() {
 		return nil
 	}
-	dir, err := s.client.Open(s.path(path.Dir(name)))
-	if err == nil {
-		err = errors.Join(dir.Sync(), dir.Close())
-	}
-	_, refused := errors.AsType[*sftp.StatusError](err)
-	if refused || errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
+	err := s.syncDir(path.Dir(name))
+	if err == nil || errors.Is(err, fs.ErrNotExist) { // deleted already, along with its folder
 		return nil
 	}
-	return err
+	// A failing disk and a server that syncs no folder answer alike, but the
+	// second refuses every folder.
+	if refused(err) && refused(s.syncDir("")) {
+		return nil
+	}
+	return fmt.Errorf("sync the folder: %w", err)
 }
 
-func (s *session) Remove(name string) error {
-	err := s.client.Remove(s.path(name))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) && s.CheckDir(name) == nil {
-		return fs.ErrNotExist // a folder, so no blob
+func (s *session) syncDir(dir string) error {
+	f, err := s.client.Open(s.path(dir))
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
+// refused reports whether err is the server's answer, and no fault of the connection.
+func refused(err error) bool {
+	_, answered := errors.AsType[*sftp.StatusError](err)
+	return answered || errors.Is(err, fs.ErrPermission)
+}
+
+// explain turns a refusal into fs.ErrNotExist if the name is of another type than
+// the call needs, or lies below a file. ProFTPD calls both a lack of permission.
+func (s *session) explain(name string, want fs.FileMode, err error) error {
+	if !refused(err) {
+		return err
+	}
+	for ; name != "." && name != ""; name = path.Dir(name) {
+		info, failed := s.client.Stat(s.path(name))
+		switch {
+		case failed == nil && info.Mode().Type() != want:
+			return fs.ErrNotExist
+		case !refused(failed):
+			return err
+		}
+		want = fs.ModeDir
 	}
 	return err
 }
 
+func (s *session) Remove(name string) error { return s.explain(name, 0, s.client.Remove(s.path(name))) }
+
 func (s *session) ReadDir(dir string) (iter.Seq2[blobstore.Entry, error], error) {
-	infos, err := s.client.ReadDir(s.path(dir))
+	infos, err := s.readDir(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -158,6 +186,27 @@ func (s *session) ReadDir(dir string) (iter.Seq2[blobstore.Entry, error], error)
 		}
 	}
 	return staged.Entries(entries), nil
+}
+
+func (s *session) readDir(dir string) ([]fs.FileInfo, error) {
+	const looks = 3 // the folder may come and go in between
+	for range looks {
+		infos, err := s.client.ReadDir(s.path(dir))
+		if err == nil && len(infos) == 0 {
+			// OpenSSH lists a folder that may be read, but not entered, as empty.
+			if _, err := s.client.Stat(s.path(dir) + "/."); errors.Is(err, fs.ErrPermission) {
+				return nil, err
+			}
+		}
+		if !errors.Is(err, fs.ErrNotExist) {
+			return infos, s.explain(dir, fs.ModeDir, err)
+		}
+		// A server may say "no such file" in mid-listing, of one entry.
+		if err := s.CheckDir(dir); err != nil {
+			return nil, err
+		}
+	}
+	return nil, errors.New(`the server answers "no such file" when it lists a folder that exists`)
 }
 
 func (s *session) CheckDir(dir string) error {

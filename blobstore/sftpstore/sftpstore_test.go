@@ -48,6 +48,16 @@ func TestOpenSSH(t *testing.T) {
 	t.Run("Remote", remote.Run)
 }
 
+func TestProFTPD(t *testing.T) {
+	server := testsvc.ProFTPDOverSSH(t)
+	remote := stagedtest.Remote{FileServer: server.FileServer, URL: func(address, path string) string {
+		return fmt.Sprintf("sftp://%s@%s%s?host_key=%s&",
+			url.UserPassword(server.User, server.Password), address, path, ssh.FingerprintSHA256(parse(t, server.HostKeys[0])))
+	}}
+	t.Run("Contract", func(t *testing.T) { storetest.Run(t, remote.Open) })
+	t.Run("Remote", remote.Run)
+}
+
 func parse(t *testing.T, public string) ssh.PublicKey {
 	key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(public))
 	must(t, err)
@@ -120,8 +130,7 @@ func clientKeys(t *testing.T, server *testsvc.SFTPServer) {
 	stagedtest.WantAllFail(t, open(t, location(wrong, "")), blobstore.ErrDenied, "unable to authenticate")
 }
 
-// TestPasswords uses a server in this process, since an sshd without
-// privileges cannot check a password.
+// TestPasswords uses a server in this process, to offer one method at a time.
 func TestPasswords(t *testing.T) {
 	check := func(password string) (*ssh.Permissions, error) {
 		if password != "hunter2" {
@@ -219,6 +228,43 @@ func TestShortAnswersLeaveNoGap(t *testing.T) {
 	must(t, err)
 	defer body.Close()
 	blobtest.WantRest(t, body, data)
+}
+
+// forgetful says "no such file" where the second page of a listing is due.
+type forgetful struct {
+	sftp.FileLister
+	first sftp.ListerAt
+}
+
+func (f forgetful) Filelist(r *sftp.Request) (_ sftp.ListerAt, err error) {
+	f.first, err = f.FileLister.Filelist(r)
+	if err == nil && r.Method == "List" && r.Filepath == "/a" {
+		return f, nil
+	}
+	return f.first, err
+}
+
+func (f forgetful) ListAt(infos []os.FileInfo, offset int64) (int, error) {
+	if offset > 0 {
+		return 0, os.ErrNotExist
+	}
+	return f.first.ListAt(infos[:1], 0)
+}
+
+func TestAListingThatBreaksOffIsNoMissingFolder(t *testing.T) {
+	_, hostKey := newKey(t)
+	server, files := &ssh.ServerConfig{NoClientAuth: true}, sftp.InMemHandler()
+	server.AddHostKey(hostKey)
+	files.FileList = forgetful{FileLister: files.FileList}
+	address := serveWith(t, server, func(channel ssh.Channel) { _ = sftp.NewRequestServer(channel, files).Serve() })
+	store := open(t, "sftp://me:any@"+address+"/?host_key="+ssh.FingerprintSHA256(hostKey.PublicKey()))
+	must(t, store.PutBytes(t.Context(), "a/one", nil))
+	must(t, store.PutBytes(t.Context(), "a/two", nil))
+	var last error
+	for _, err := range store.Driver().List(t.Context(), "a") {
+		last = err
+	}
+	stagedtest.WantKind(t, last, blobstore.ErrUnavailable, "a folder that exists")
 }
 
 func TestNew(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"os/user"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 )
@@ -67,6 +68,12 @@ func (s *FileServer) start(command ...string) {
 	if os.Geteuid() == 0 {
 		command = append([]string{"setpriv", "--reuid=" + s.account.Uid, "--regid=" + s.account.Gid, "--clear-groups"}, command...)
 	}
+	s.startPrivileged(command...)
+}
+
+// startPrivileged is for a server that changes to the account by itself.
+func (s *FileServer) startPrivileged(command ...string) {
+	s.t.Helper()
 	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Dir = s.home
 	Start(s.t, cmd).Await(Listening(s.Address))
@@ -163,7 +170,7 @@ FTPServer((host, int(port)), Handler).serve_forever()
 func Pyftpdlib(t testing.TB) *FTPServer {
 	t.Helper()
 	bin := Conda(t, "pyftpdlib-2.2.0", "pyftpdlib=2.2.0", "pyopenssl", "python=3.11")
-	s := newFTPServer(t, "writer", "p@ss/w:rd %s")
+	s := newFTPServer(t, "writer", writerPassword)
 	s.start(filepath.Join(bin, "python"), "-I", "-c", pyftpdlibScript, s.Address, s.Dir, s.User, s.Password, s.CAFile, s.keyFile)
 	return s
 }
@@ -172,14 +179,7 @@ func Pyftpdlib(t testing.TB) *FTPServer {
 // that resume the login's TLS session. settings are more lines for its file.
 func Vsftpd(t testing.TB, settings string) *FTPServer {
 	t.Helper()
-	dir := Install(t, "vsftpd", "on Debian or Ubuntu, run apt-get update, and the tests unpack it", func(dir string) *exec.Cmd {
-		const unpack = `mkdir "$1" && cd "$1" && apt-get download vsftpd libwrap0 && for deb in *.deb; do dpkg -x "$deb" . || exit; done`
-		return exec.Command("sh", "-c", unpack, "sh", dir)
-	})
-	libraries, err := filepath.Glob(filepath.Join(dir, "usr", "lib", "*-linux-*"))
-	if err != nil || len(libraries) == 0 {
-		t.Fatalf("no libraries in %s: %v", dir, err)
-	}
+	dir := unpackDebian(t, "vsftpd", "vsftpd", "libwrap0")
 	s := newFTPServer(t, "anonymous", "any")
 	host, port, _ := net.SplitHostPort(s.Address)
 	config := s.writeFile("vsftpd.conf", fmt.Appendf(nil, `listen=YES
@@ -209,6 +209,81 @@ require_ssl_reuse=YES
 strict_ssl_read_eof=YES
 %s
 `, host, port, s.account.Username, s.Dir, s.CAFile, s.keyFile, settings))
-	s.start("env", "LD_LIBRARY_PATH="+libraries[0], filepath.Join(dir, "usr", "sbin", "vsftpd"), config)
+	s.start(debianCommand(t, dir, "usr/sbin/vsftpd", config)...)
 	return s
+}
+
+// The password of the account "writer", and its SHA-512 crypt hash with few rounds.
+const (
+	writerPassword = "p@ss/w:rd %s"
+	writerHash     = "$6$rounds=1000$claimbus$6RMb/N/XGe4Dgp/hXOtOM3/1XJjT..IITzhw8QgzDikcrFK7RlujXQeRLJYGbohlfP4ugMj2rFEjizlx1ZR7u/"
+)
+
+// PureFTPd starts Debian's Pure-FTPd, with and without explicit TLS. flags are
+// more for its command line. It runs only as root.
+func PureFTPd(t testing.TB, flags ...string) *FTPServer {
+	t.Helper()
+	dir := unpackDebian(t, "pure-ftpd", "pure-ftpd", "pure-ftpd-common", "libsodium23")
+	if os.Geteuid() != 0 {
+		t.Skip("Pure-FTPd runs only as root")
+	}
+	s := newFTPServer(t, "writer", writerPassword)
+	accounts := s.writeFile("accounts", fmt.Appendf(nil, "%s:%s:%s:%s::%s/./::::::::::::\n", s.User, writerHash, s.account.Uid, s.account.Gid, s.Dir))
+	index := debianCommand(t, dir, "usr/bin/pure-pw", "mkdb", accounts+".pdb", "-f", accounts)
+	if out, err := exec.Command(index[0], index[1:]...).CombinedOutput(); err != nil {
+		t.Fatalf("pure-pw: %v\n%s", err, out)
+	}
+	flags = append([]string{
+		"--bind", strings.Replace(s.Address, ":", ",", 1), "--login", "puredb:" + accounts + ".pdb", "--noanonymous",
+		"--tls", "1", "--certfile", s.CAFile + "," + s.keyFile,
+		"--dontresolve", "--syslogfacility", "none", "--pidfile", filepath.Join(s.home, "pid"),
+	}, flags...)
+	s.startPrivileged(debianCommand(t, dir, "usr/sbin/pure-ftpd", flags...)...)
+	return s
+}
+
+// ProFTPD starts Debian's ProFTPD, with and without explicit TLS. settings are
+// more lines for its file.
+func ProFTPD(t testing.TB, settings string) *FTPServer {
+	t.Helper()
+	s := newFTPServer(t, "writer", writerPassword)
+	s.startProFTPD(fmt.Sprintf(`LoadModule mod_tls.c
+TLSEngine on
+TLSProtocol TLSv1.2 TLSv1.3
+TLSECCertificateFile %s
+TLSECCertificateKeyFile %s
+%s`, s.CAFile, s.keyFile, settings))
+	return s
+}
+
+// startProFTPD serves the account "writer".
+func (s *FileServer) startProFTPD(settings string) {
+	s.t.Helper()
+	dir := unpackDebian(s.t, "proftpd", "proftpd-core", "proftpd-mod-crypto",
+		"libhiredis0.14", "libmemcached11", "libmemcachedutil2", "libhashkit2", "libpcre2-posix3", "libsodium23")
+	accounts := s.writeFile("accounts", fmt.Appendf(nil, "writer:%s:%s:%s::%s:/bin/false\n", writerHash, s.account.Uid, s.account.Gid, s.Dir))
+	host, port, _ := net.SplitHostPort(s.Address)
+	group, err := user.LookupGroupId(s.account.Gid)
+	must(s.t, err)
+	config := s.writeFile("proftpd.conf", fmt.Appendf(nil, `DefaultAddress %s
+Port %s
+SocketBindTight on
+UseIPv6 off
+UseReverseDNS off
+PidFile %[3]s/pid
+ScoreboardFile %[3]s/scoreboard
+DelayEngine off
+ControlsEngine off
+WtmpLog off
+TransferLog none
+AuthOrder mod_auth_file.c
+AuthUserFile %s
+RequireValidShell off
+AllowOverwrite on
+User %s
+Group %s
+ModulePath %s/usr/lib/proftpd
+%s
+`, host, port, s.home, accounts, s.account.Username, group.Name, dir, settings))
+	s.start(debianCommand(s.t, dir, "usr/sbin/proftpd", "--nodaemon", "--config", config)...)
 }

@@ -1,19 +1,26 @@
 package testsvc
 
 import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"testing"
+
+	"golang.org/x/crypto/ssh"
 )
 
-// SFTPServer is a running OpenSSH server. A login starts in Dir.
+// SFTPServer is a running SFTP server. A login starts in Dir.
 type SFTPServer struct {
 	*FileServer
 	User string
-	// KeyFile holds the private key that User logs in with.
-	KeyFile string
+	// User logs in with the private key in KeyFile, or else with Password.
+	KeyFile, Password string
 	// HostKeys are the server's public keys, one of each kind, in the form of a
 	// .pub file.
 	HostKeys []string
@@ -55,5 +62,21 @@ ForceCommand internal-sftp -d %s
 		s.HostKeys = append(s.HostKeys, public)
 	}
 	s.start(filepath.Join(bin, "sshd"), "-D", "-e", "-f", s.writeFile("sshd_config", config))
+	return s
+}
+
+// ProFTPDOverSSH starts ProFTPD's SFTP module, which takes a password.
+func ProFTPDOverSSH(t testing.TB) *SFTPServer {
+	t.Helper()
+	s := &SFTPServer{FileServer: newFileServer(t), User: "writer", Password: writerPassword}
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	must(t, err)
+	private, err := x509.MarshalECPrivateKey(key)
+	must(t, err)
+	public, err := ssh.NewPublicKey(key.Public())
+	must(t, err)
+	s.HostKeys = []string{string(ssh.MarshalAuthorizedKey(public))}
+	keyFile := s.writeFile("host_key", pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: private}))
+	s.startProFTPD("LoadModule mod_sftp.c\nSFTPEngine on\nSFTPHostKey " + keyFile)
 	return s
 }

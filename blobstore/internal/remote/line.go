@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// Line is the sockets of one session. The client libraries take no context, so
+// Line is the sockets of one session. The protocol clients take no context, so
 // a call is ended by closing all of them: when its context ends, or when an
 // answer is due and no byte has moved for the timeout.
 type Line struct {
@@ -45,7 +45,8 @@ func (l *Line) Cut() { l.cut(net.ErrClosed) }
 func (l *Line) expect(due bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.due = due; due {
+	l.due = due
+	if due {
 		l.watchdog.Reset(l.timeout)
 	} else {
 		l.watchdog.Stop()

@@ -17,6 +17,9 @@ const (
 	streamSlotTime = 250 * time.Millisecond
 	pingAfter      = time.Second
 	closeAfter     = 30 * time.Second
+	// After a server refuses one more login, calls share the sessions that exist
+	// for this long.
+	shareFor = 5 * time.Second
 )
 
 // pool is a [staged.Source].
@@ -29,6 +32,10 @@ type pool struct {
 	idle        []*session // the most recently used last
 	lastFailure time.Time
 	closed      bool
+
+	inUse     int           // sessions that are lent, or are logging in
+	returned  chan struct{} // closed and replaced to wake the calls that wait for one
+	fullUntil time.Time
 }
 
 func (p *pool) Acquire(ctx context.Context, pace staged.Pace) (staged.Conn, func(error), error) {
@@ -38,7 +45,7 @@ func (p *pool) Acquire(ctx context.Context, pace staged.Pace) (staged.Conn, func
 		return nil, nil, ctx.Err()
 	}
 	freeSlot := sync.OnceFunc(func() { <-p.slots })
-	s, err := p.take(ctx)
+	s, err := p.takeOrShare(ctx)
 	if err != nil {
 		freeSlot()
 		return nil, nil, err
@@ -52,6 +59,59 @@ func (p *pool) Acquire(ctx context.Context, pace staged.Pace) (staged.Conn, func
 		p.give(s, outcome)
 		freeSlot()
 	}, nil
+}
+
+// takeOrShare keeps a store working on a server that allows fewer logins than
+// the pool has slots. It gives up if no session comes back, since their holders
+// may be waiting for this very call.
+func (p *pool) takeOrShare(ctx context.Context) (*session, error) {
+	for {
+		stalled := p.awaitRoom(ctx)
+		s, err := p.take(ctx)
+		if err == nil {
+			return s, nil
+		}
+		full := errors.Is(err, ErrServerFull)
+		p.mu.Lock()
+		p.inUse--
+		others := p.inUse + len(p.idle)
+		if full {
+			p.fullUntil = time.Now().Add(shareFor)
+		}
+		if p.inUse == 0 {
+			p.wakeWaiters()
+		}
+		p.mu.Unlock()
+		if !full || stalled || others == 0 {
+			return nil, err
+		}
+	}
+}
+
+// awaitRoom counts one more session as in use. If the server is full, it first
+// waits for an idle one, and reports whether it did so in vain.
+func (p *pool) awaitRoom(ctx context.Context) (stalled bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for !stalled && len(p.idle) == 0 && p.inUse > 0 && time.Now().Before(p.fullUntil) {
+		returned := p.returned
+		p.mu.Unlock()
+		select {
+		case <-returned:
+		case <-time.After(shareFor):
+			stalled = true
+		case <-ctx.Done():
+			stalled = true
+		}
+		p.mu.Lock()
+	}
+	p.inUse++
+	return stalled
+}
+
+func (p *pool) wakeWaiters() {
+	close(p.returned)
+	p.returned = make(chan struct{})
 }
 
 func (p *pool) take(ctx context.Context) (*session, error) {
@@ -72,7 +132,8 @@ func (p *pool) take(ctx context.Context) (*session, error) {
 	}
 	s = &session{line: newLine(p.timeout)}
 	s.begin(ctx)
-	if s.Session, err = p.login(s.line); err != nil {
+	s.Session, err = p.login(s.line)
+	if err != nil {
 		err = s.line.explain(err)
 		s.close()
 		return nil, err
@@ -103,6 +164,8 @@ func (p *pool) popIdle() (s *session, doubtful bool, err error) {
 func (p *pool) give(s *session, outcome error) {
 	healthy := s.end() && (outcome == nil || errors.Is(outcome, blobstore.ErrNotFound))
 	p.mu.Lock()
+	p.inUse--
+	p.wakeWaiters()
 	keep := healthy && !p.closed
 	if keep {
 		s.idleSince = time.Now()

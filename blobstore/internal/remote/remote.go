@@ -1,5 +1,8 @@
 // Package remote is what FTP and SFTP stores share: a pool of logged-in
 // sessions, a watch for silent servers, and the size check after an upload.
+//
+// A session serves one call at a time. It is kept only if that call went well,
+// so that no call reads a reply that was meant for another.
 package remote
 
 import (
@@ -23,6 +26,9 @@ const (
 	defaultConnections = 8
 	defaultTimeout     = time.Minute
 )
+
+// ErrServerFull marks the error of a login that the server has no room for.
+var ErrServerFull = errors.New("the server has too many connections")
 
 // Session is a logged-in connection.
 type Session interface {
@@ -74,9 +80,10 @@ func NewDriver(config Config, login func(line *Line, dir string) (Session, error
 		return nil, errors.New("neither Connections nor Timeout may be negative")
 	}
 	return staged.New(&pool{
-		login:   func(line *Line) (Session, error) { return login(line, path.Clean(config.Dir)) },
-		timeout: cmp.Or(config.Timeout, defaultTimeout),
-		slots:   make(chan struct{}, cmp.Or(config.Connections, defaultConnections)),
+		login:    func(line *Line) (Session, error) { return login(line, path.Clean(config.Dir)) },
+		returned: make(chan struct{}),
+		timeout:  cmp.Or(config.Timeout, defaultTimeout),
+		slots:    make(chan struct{}, cmp.Or(config.Connections, defaultConnections)),
 	}, !config.NoCreate), nil
 }
 

@@ -1,24 +1,18 @@
 package staged
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"iter"
-	"path"
 
 	"github.com/claimbus/claimbus/blobstore"
 )
 
 // Get implements [blobstore.Driver].
 func (d *Driver) Get(ctx context.Context, key string, offset int64) (io.ReadCloser, error) {
-	if direct, ok := d.source.(DirectOpener); ok && d.attached.Load() && ctx.Err() == nil {
-		if body, size, err := direct.OpenDirectly(key, offset); err == nil {
-			return &download{ctx: ctx, body: body, left: size - offset, release: func(error) {}}, nil
-		}
-	}
 	conn, release, err := d.acquire(ctx, CallerPace)
 	if err != nil {
 		return nil, classify(ctx, err)
@@ -71,9 +65,7 @@ func (d *download) end(err error) {
 		err = closeErr
 	}
 	d.release(err)
-	if d.err = classify(d.ctx, err); d.err == nil {
-		d.err = io.EOF
-	}
+	d.err = cmp.Or(classify(d.ctx, err), io.EOF)
 }
 
 func (d *download) Close() error {
@@ -85,60 +77,4 @@ func (d *download) Close() error {
 	}
 	d.err = fs.ErrClosed
 	return nil
-}
-
-// List implements [blobstore.Driver]. It holds no connection while it yields.
-func (d *Driver) List(ctx context.Context, dir string) iter.Seq2[blobstore.Entry, error] {
-	return func(yield func(blobstore.Entry, error) bool) {
-		var entries iter.Seq2[blobstore.Entry, error]
-		err := d.with(ctx, ServerPace, func(conn Conn) (err error) {
-			if dir == "" { // an empty mount point can be listed
-				if err := checkPresent(conn); err != nil {
-					return err
-				}
-			}
-			if entries, err = conn.ReadDir(dir); errors.Is(err, fs.ErrNotExist) {
-				return checkPresent(conn)
-			}
-			return err
-		})
-		if err != nil {
-			yield(blobstore.Entry{}, err)
-		}
-		if entries == nil {
-			return
-		}
-		for entry, err := range entries {
-			if err = classify(ctx, errors.Join(err, ctx.Err())); err != nil {
-				yield(blobstore.Entry{}, err)
-				return
-			}
-			if blobstore.CheckKey(entry.Key) != nil {
-				continue
-			}
-			if entry.IsDir {
-				entry = blobstore.Entry{Key: entry.Key, IsDir: true}
-			}
-			if entry.Key = path.Join(dir, entry.Key); !yield(entry, nil) {
-				return
-			}
-		}
-	}
-}
-
-// Entries is a listing that was read whole, as [Conn.ReadDir] returns it.
-func Entries(entries []blobstore.Entry) iter.Seq2[blobstore.Entry, error] {
-	return func(yield func(blobstore.Entry, error) bool) {
-		for _, entry := range entries {
-			if !yield(entry, nil) {
-				return
-			}
-		}
-	}
-}
-
-// EntryOf converts a file or a folder. Links, pipes and devices are no blobs.
-func EntryOf(info fs.FileInfo) (blobstore.Entry, bool) {
-	entry := blobstore.Entry{Key: info.Name(), IsDir: info.IsDir(), Size: info.Size(), Modified: info.ModTime()}
-	return entry, info.IsDir() || info.Mode().IsRegular()
 }

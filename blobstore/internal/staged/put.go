@@ -1,6 +1,7 @@
 package staged
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"io/fs"
 	"time"
 
+	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/blobstore/internal/exact"
 	"github.com/claimbus/claimbus/internal/fault"
 )
@@ -51,7 +53,11 @@ func (d *Driver) Publish(ctx context.Context, pace Pace, key string, create func
 			return nil
 		}
 		_ = conn.Remove(temp) // what stays is for AbortUploads
-		if gone := checkPresent(conn); errors.Is(gone, errNoStore) || errors.Is(gone, fault.ErrNewerFormat) {
+		gone := checkPresent(conn)
+		if errors.Is(gone, errNoStore) || errors.Is(gone, fault.ErrNewerFormat) {
+			return gone
+		}
+		if gone != nil && errors.Is(err, blobstore.ErrNotFound) { // the source of a copy, which may be there after all
 			return gone
 		}
 		return err
@@ -69,7 +75,8 @@ func rename(conn Conn, temp, key string) error {
 			return err
 		}
 		failed := makeDirs(conn, parent(key))
-		if fruitless++; failed == nil {
+		fruitless++
+		if failed == nil {
 			fruitless = 0
 		}
 		if tries < maxRenames && fruitless < maxFruitlessRenames {
@@ -86,8 +93,12 @@ func rename(conn Conn, temp, key string) error {
 // AbortUploads implements [blobstore.UploadAborter].
 func (d *Driver) AbortUploads(ctx context.Context, idleSince time.Time, dryRun bool) (int, error) {
 	var idle []string
+	var partial error // removing those that are listed makes room for the rest
 	for entry, err := range d.List(ctx, UploadsDir) {
-		if err != nil {
+		if errors.Is(err, ErrPartial) {
+			partial = err
+			break
+		} else if err != nil {
 			return 0, err
 		}
 		if !entry.IsDir && entry.Modified.Before(idleSince) {
@@ -95,7 +106,7 @@ func (d *Driver) AbortUploads(ctx context.Context, idleSince time.Time, dryRun b
 		}
 	}
 	if dryRun || len(idle) == 0 {
-		return len(idle), nil
+		return len(idle), partial
 	}
 	removed := 0
 	err := d.with(ctx, ServerPace, func(conn Conn) (first error) {
@@ -108,5 +119,5 @@ func (d *Driver) AbortUploads(ctx context.Context, idleSince time.Time, dryRun b
 		}
 		return first
 	})
-	return removed, err
+	return removed, cmp.Or(err, partial)
 }

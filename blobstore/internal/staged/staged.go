@@ -1,6 +1,11 @@
 // Package staged is the driver for stores made of files and folders. It writes
-// each blob under a temporary name and renames it into place, removes folders
-// as they empty, and tells a missing blob from a missing store.
+// each blob under a temporary name and renames it into place, and removes
+// folders as they empty. Each kind of store supplies the I/O, as a [Conn].
+//
+// The janitor deletes by what it does not find, so these must stay true:
+//   - A blob or a folder counts as missing only while the store itself is there.
+//   - A listing that ends without an error is whole.
+//   - An error of no known kind is blobstore.ErrUnavailable, and keeps its text.
 package staged
 
 import (
@@ -30,7 +35,8 @@ type Conn interface {
 	Remove(name string) error
 
 	// ReadDir's entries have a bare name as their key. The caller ranges over
-	// them exactly once, and may release the Conn first.
+	// them exactly once, and may release the Conn first. If the server shows
+	// only a part of the folder, ReadDir returns that with [ErrPartial].
 	ReadDir(dir string) (iter.Seq2[blobstore.Entry, error], error)
 	CheckDir(dir string) error
 	MakeDir(dir string) error
@@ -54,12 +60,6 @@ type Source interface {
 	// once, with the outcome of the work.
 	Acquire(ctx context.Context, pace Pace) (conn Conn, release func(error), err error)
 	Close() error
-}
-
-// DirectOpener is a [Source] that opens most files faster than a [Conn] does.
-// After any error a Conn tries, and finds the reason.
-type DirectOpener interface {
-	OpenDirectly(name string, offset int64) (body io.ReadCloser, size int64, err error)
 }
 
 // Driver is a [blobstore.Driver] and a [blobstore.UploadAborter].
@@ -129,8 +129,10 @@ func classify(ctx context.Context, err error) error {
 // ErrClosed is what a [Source] returns after Close.
 var ErrClosed = errors.New("the store is closed")
 
-// Mark makes err match kind too, fs.ErrNotExist or fs.ErrPermission, and keeps
-// its text.
+// ErrPartial is wrapped by the error for a listing that the server cut short.
+var ErrPartial = errors.New("the server lists only a part of the folder")
+
+// Mark makes err match kind too, such as fs.ErrNotExist, and keeps its text.
 func Mark(err, kind error) error { return marked{err, kind} }
 
 type marked struct {

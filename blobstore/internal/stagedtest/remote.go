@@ -50,6 +50,7 @@ func (r Remote) Run(t *testing.T) {
 	for name, test := range map[string]func(*testing.T){
 		"MissingFolder": r.missingFolder,
 		"Forbidden":     r.forbidden,
+		"HalfOpen":      r.halfOpen,
 		"ServerDown":    r.serverDown,
 		"SilentServer":  r.silentServer,
 		"SlowCaller":    r.slowCaller,
@@ -86,6 +87,32 @@ func (r Remote) forbidden(t *testing.T) {
 	for _, err := range errs {
 		WantKind(t, err, blobstore.ErrDenied, "")
 	}
+}
+
+// halfOpen checks folders that some servers list as empty, or call missing.
+func (r Remote) halfOpen(t *testing.T) {
+	url, dir := r.Place(t)
+	store := Open(t, url)
+	Must(t, store.PutBytes(t.Context(), "a/b/c/key", []byte("data")))
+	defer func() { Must(t, os.Chmod(filepath.Join(dir, "a"), 0o700)) }()
+	for _, test := range []struct {
+		mode os.FileMode
+		dir  string
+	}{{0o400, "a"}, {0o100, "a"}, {0, "a/b"}, {0, "a/b/c"}} {
+		Must(t, os.Chmod(filepath.Join(dir, "a"), test.mode))
+		var last error
+		for _, err := range store.Driver().List(t.Context(), test.dir) {
+			last = err
+		}
+		if last == nil {
+			t.Errorf("listed %q with no error, though its first folder has mode %v", test.dir, test.mode)
+		}
+	}
+	_, err := store.Driver().Get(t.Context(), "a/b/c/key", 0)
+	WantKind(t, err, blobstore.ErrDenied, "")
+	errs := make([]error, 1)
+	store.Driver().Delete(t.Context(), []string{"a/b/c/key"}, errs)
+	WantKind(t, errs[0], blobstore.ErrDenied, "")
 }
 
 func (r Remote) serverDown(t *testing.T) {
