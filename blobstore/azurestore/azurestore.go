@@ -69,6 +69,7 @@ type driver struct {
 	container *container.Client
 	prefix    keyprefix.Prefix
 	closeIdle func()
+	folders   folders
 }
 
 func (d *driver) blob(key string) *blockblob.Client {
@@ -85,20 +86,24 @@ func once(ctx context.Context) context.Context {
 	return policy.WithRetryOptions(ctx, policy.RetryOptions{MaxRetries: -1})
 }
 
+var (
+	errNoContainer  = fmt.Errorf("%w: the container does not exist", blobstore.ErrUnavailable)
+	errOtherWriter  = fmt.Errorf("%w: another writer of the key came between", blobstore.ErrUnavailable)
+	errWrongAddress = fmt.Errorf("%w: check the account, the container and the credentials", blobstore.ErrUnavailable)
+)
+
 // classify gives an SDK error its kind. Only Azure's own word makes a key
 // missing: a bare 404 may be a proxy's.
 func classify(err error) error {
-	code, status := azureconf.Code(err), azureconf.Status(err)
-	err = azureconf.Classify(err)
-	switch {
+	switch code := azureconf.Code(err); {
 	case code == "BlobNotFound":
-		return fmt.Errorf("%w: %w", blobstore.ErrNotFound, err)
+		return azureconf.As(blobstore.ErrNotFound, err)
 	case code == "ContainerNotFound", code == "ContainerBeingDeleted":
-		return fmt.Errorf("%w: the container does not exist: %w", blobstore.ErrUnavailable, err)
+		return azureconf.As(errNoContainer, err)
 	case code == "InvalidBlockList", code == "PendingCopyOperation":
-		return fmt.Errorf("%w: another writer of the key came between: %w", blobstore.ErrUnavailable, err)
-	case status == http.StatusNotFound:
-		return fmt.Errorf("%w: check the account, the container and the credentials: %w", blobstore.ErrUnavailable, err)
+		return azureconf.As(errOtherWriter, err)
+	case azureconf.Status(err) == http.StatusNotFound:
+		return azureconf.As(errWrongAddress, err)
 	}
-	return err
+	return azureconf.Classify(err)
 }

@@ -41,7 +41,8 @@ func (d *driver) Copy(ctx context.Context, dst, src string) error {
 		if value(properties.CopyID) != value(started.CopyID) {
 			return fmt.Errorf("%w: another writer replaced the copy", blobstore.ErrUnavailable)
 		}
-		if status = value(properties.CopyStatus); status == blob.CopyStatusTypeFailed || status == blob.CopyStatusTypeAborted {
+		status = value(properties.CopyStatus)
+		if status == blob.CopyStatusTypeFailed || status == blob.CopyStatusTypeAborted {
 			// What is left is an empty blob, which must not pass for the copy.
 			_, _ = target.Delete(ctx, &blob.DeleteOptions{AccessConditions: &blob.AccessConditions{
 				ModifiedAccessConditions: &blob.ModifiedAccessConditions{IfMatch: properties.ETag},

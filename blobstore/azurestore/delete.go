@@ -3,6 +3,7 @@ package azurestore
 import (
 	"context"
 	"fmt"
+	"path"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blob"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/container"
@@ -38,12 +39,21 @@ func (d *driver) Delete(ctx context.Context, keys []string, errs []error) {
 		}
 		out, err := d.container.SubmitBatch(ctx, batch, nil)
 		for _, answer := range out.Responses {
-			if answer.ContentID != nil {
+			if answer.ContentID != nil && *answer.ContentID >= 0 && *answer.ContentID < len(errs) {
 				errs[*answer.ContentID] = deleteError(answer.Error)
 			}
 		}
 		return classify(err)
 	})
+	emptied := map[string]bool{}
+	for i, key := range keys {
+		if errs[i] == nil {
+			emptied[path.Dir(key)] = true
+		}
+	}
+	for dir := range emptied {
+		d.prune(ctx, dir)
+	}
 }
 
 func deleteError(err error) error {

@@ -18,7 +18,7 @@ func (d *driver) Get(ctx context.Context, key string, offset int64) (io.ReadClos
 		switch {
 		case err == nil:
 			return parts.HTTPRange(out.Body, offset, out.ContentLength, out.ContentRange, (*string)(out.ETag))
-		case azureconf.Status(err) == http.StatusRequestedRangeNotSatisfiable:
+		case azureconf.Status(err) == http.StatusRequestedRangeNotSatisfiable && azureconf.Code(err) != "": // not a proxy's
 			return parts.Range{}, nil
 		}
 		return parts.Range{}, classify(err)

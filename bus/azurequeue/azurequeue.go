@@ -60,6 +60,7 @@ type Transport struct {
 }
 
 var (
+	_ transport.Locator = (*Transport)(nil)
 	_ transport.Planner = (*Transport)(nil)
 	_ transport.Remover = (*Transport)(nil)
 )
@@ -165,7 +166,14 @@ func (t *Transport) Declare(ctx context.Context, queue string, topics []string) 
 	if azureconf.Code(err) == "QueueAlreadyExists" { // with metadata of its own
 		return nil
 	}
-	return classify(err)
+	err = classify(err)
+	if errors.Is(err, transport.ErrDenied) {
+		// Credentials that may not create a queue can still use one that is there.
+		if _, unreadable := t.Ready(ctx, queue); unreadable == nil || errors.Is(unreadable, transport.ErrUnavailable) {
+			return unreadable
+		}
+	}
+	return err
 }
 
 // Remove implements [transport.Remover].
@@ -193,9 +201,15 @@ func (t *Transport) Send(ctx context.Context, to transport.Address, msgs []trans
 		if transport.FrameTextSize(&m.Envelope) > maxSize {
 			return &transport.TooLargeError{Limit: maxSize}
 		}
-		_, err := q.EnqueueMessage(ctx, transport.FrameText(&m.Envelope), &azqueue.EnqueueMessageOptions{
+		if m.Delay > maxVisibility {
+			return fmt.Errorf("azqueue: a delay of over 7 days: %w", errors.ErrUnsupported)
+		}
+		out, err := q.EnqueueMessage(ctx, transport.FrameText(&m.Envelope), &azqueue.EnqueueMessageOptions{
 			TimeToLive: new(int32(neverExpire)), VisibilityTimeout: new(cloudqueue.Seconds(m.Delay)),
 		})
+		if err == nil && len(out.Messages) == 0 {
+			return fmt.Errorf("%w: %w", transport.ErrOutcomeUnknown, errNotAzure)
+		}
 		if err != nil && !azureconf.NotApplied(err) {
 			return fmt.Errorf("%w: %w", transport.ErrOutcomeUnknown, classify(err))
 		}
@@ -211,7 +225,19 @@ func (t *Transport) Ready(ctx context.Context, queue string) (int, error) {
 		return 0, err
 	}
 	out, err := q.PeekMessages(ctx, &azqueue.PeekMessagesOptions{NumberOfMessages: new(int32(maxBatch))})
+	if err == nil && out.RequestID == nil {
+		return 0, errNotAzure
+	}
 	return len(out.Messages), classify(err)
+}
+
+// Server implements [transport.Locator].
+func (t *Transport) Server(transport.Address) string {
+	endpoint, err := url.Parse(t.client.URL())
+	if err != nil {
+		return ""
+	}
+	return endpoint.Host
 }
 
 // Close drops idle connections. It leaves the caller's own client alone.
@@ -220,15 +246,20 @@ func (t *Transport) Close() error {
 	return nil
 }
 
+// errNotAzure is for a success that lacks what the service always sends. The SDK
+// would read a proxy's page as an empty queue.
+var errNotAzure = fmt.Errorf("%w: the answer did not come from a queue service: check the endpoint and any proxy", transport.ErrUnavailable)
+
 func classify(err error) error {
-	err = azureconf.Classify(err)
 	switch azureconf.Code(err) {
 	case "QueueNotFound":
-		return fmt.Errorf("%w: %w", transport.ErrNoRoute, err)
-	case "QueueBeingDeleted", "QueueDisabled":
-		return fmt.Errorf("%w: %w", transport.ErrUnavailable, err)
+		return azureconf.As(transport.ErrNoRoute, err)
+	case "QueueDisabled":
+		return azureconf.As(transport.ErrUnavailable, err)
 	case "PopReceiptMismatch", "MessageNotFound":
-		return fmt.Errorf("%w: %w", transport.ErrLeaseLost, err)
+		return azureconf.As(transport.ErrLeaseLost, err)
+	case "MessageTooLarge":
+		return azureconf.As(transport.ErrTooLarge, err)
 	}
-	return err
+	return azureconf.Classify(err)
 }

@@ -46,6 +46,9 @@ func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Deliver
 		if err != nil {
 			return nil, cmp.Or(ctx.Err(), classify(err))
 		}
+		if out.RequestID == nil {
+			return nil, errNotAzure
+		}
 		var ds []*transport.Delivery
 		for _, m := range out.Messages {
 			ds = append(ds, r.delivery(m))
@@ -67,7 +70,8 @@ func (r *receiver) delivery(m *azqueue.DequeuedMessage) *transport.Delivery {
 	}
 	if !framed && r.options.Base64 {
 		var body []byte
-		if body, err = base64.StdEncoding.DecodeString(held.text); err == nil {
+		body, err = base64.StdEncoding.DecodeString(held.text)
+		if err == nil {
 			e.Body = body
 		}
 	}

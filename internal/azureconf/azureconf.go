@@ -80,6 +80,11 @@ func (a Account) Host() string {
 	return a.endpoint
 }
 
+var emulatorField = regexp.MustCompile(`(?i)(?:^|;)\s*UseDevelopmentEmulator=(?:true|t|1)\s*(?:;|$)`)
+
+// IsEmulator reports whether the connection string is for the Service Bus emulator.
+func (a Account) IsEmulator() bool { return emulatorField.MatchString(a.connectionString) }
+
 // Connect makes an SDK client with whichever of its two constructors suits the
 // account. It does no I/O.
 func Connect[Client, Options any](

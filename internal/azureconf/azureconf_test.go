@@ -82,7 +82,8 @@ func TestClassify(t *testing.T) {
 		{503, "ServerBusy", "throttled", fault.ErrUnavailable, true},
 		{500, "OperationTimedOut", "500 OperationTimedOut", fault.ErrUnavailable, false},
 		{413, "RequestBodyTooLarge", "413", fault.ErrTooLarge, true},
-		{404, "QueueNotFound", "404 QueueNotFound", nil, true},
+		{413, "", "413", fault.ErrUnavailable, true},
+		{409, "SomethingNew", "409 SomethingNew", fault.ErrUnavailable, true},
 		{down, "", "no answer", fault.ErrUnavailable, true},
 		{cut, "", "no answer", fault.ErrUnavailable, false},
 	} {
@@ -114,6 +115,28 @@ func TestClassify(t *testing.T) {
 		}
 		if Code(err) != c.code || NotApplied(err) != c.notApplied {
 			t.Errorf("%d %s: code %q, not applied %v", c.status, c.code, Code(err), NotApplied(err))
+		}
+	}
+}
+
+func TestErrorsHaveTheServicesOwnWords(t *testing.T) {
+	for body, want := range map[string]string{
+		"<Error><Code>400</Code><Detail>SubCode=40000. Not in this tier.</Detail></Error>":     "Azure answered 400: SubCode=40000. Not in this tier.",
+		"<Error><Code>Odd</Code><Message>Two\nlines\u009b.</Message></Error>":                  "Azure answered 400 Odd: Two lines .",
+		"<Error><Code>400</Code><Detail>sr=a&amp;sig=" + secret + "&amp;se=1</Detail></Error>": "Azure answered 400: sr=a&(signature)&se=1",
+		"<html><Message>" + secret + "</Message></html>":                                       "Azure answered 400",
+	} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			http.Error(w, body, http.StatusBadRequest)
+		}))
+		client, err := connect("QueueEndpoint=" + server.URL + ";SharedAccessSignature=sig=" + secret)
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, err = client.CreateQueue(t.Context(), "orders", nil)
+		server.Close()
+		if got := Classify(err).Error(); got != "unavailable: "+want {
+			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"strings"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
@@ -17,10 +16,11 @@ import (
 	"github.com/claimbus/claimbus/internal/fault"
 )
 
-// Classify turns the error of an HTTP call into one line with no signature in
-// it, which matches fault.ErrDenied, ErrUnavailable or ErrTooLarge where one
-// applies. A context's error still matches. What a 404 or a 409 means is for
-// the driver to say, from [Code]. Classify(nil) is nil.
+// Classify turns the error of an HTTP call into one line, in the service's own
+// words and with no signature in it. The result matches fault.ErrDenied or
+// ErrTooLarge where Azure says so, and otherwise ErrUnavailable: an answer that
+// is not known is waited out. A driver that knows more uses [As]. A context's
+// error still matches. Classify(nil) is nil.
 func Classify(err error) error {
 	if err == nil || errors.As(err, new(*signInError)) {
 		return err
@@ -51,12 +51,18 @@ func classifyAnswer(a answer) error {
 		return fmt.Errorf("%w: the credentials are wrong or lack a permission: %w", fault.ErrDenied, a)
 	case status == http.StatusTooManyRequests, a.ErrorCode == "ServerBusy":
 		return fmt.Errorf("%w: throttled: %w", fault.ErrUnavailable, a)
-	case temporary(status):
-		return fmt.Errorf("%w: %w", fault.ErrUnavailable, a)
-	case status == http.StatusRequestEntityTooLarge:
+	case a.ErrorCode == "RequestBodyTooLarge": // a bare 413 may be a proxy's
 		return fmt.Errorf("%w: %w", fault.ErrTooLarge, a)
 	}
-	return a
+	return fmt.Errorf("%w: %w", fault.ErrUnavailable, a)
+}
+
+// As is [Classify] for an answer whose kind the driver knows.
+func As(kind, err error) error {
+	if response, ok := errors.AsType[*azcore.ResponseError](err); ok {
+		return fmt.Errorf("%w: %w", kind, answer{response})
+	}
+	return Classify(err)
 }
 
 func temporary(status int) bool {
@@ -89,15 +95,6 @@ func NotApplied(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
 	return ok && op.Op == "dial" || untrusted(err) || errors.As(err, new(*signInError))
 }
-
-// answer leaves out the response's body, which can repeat a signature.
-type answer struct{ *azcore.ResponseError }
-
-func (a answer) Error() string {
-	return strings.TrimSpace(fmt.Sprintf("Azure answered %d %s", a.StatusCode, a.ErrorCode))
-}
-
-func (a answer) Unwrap() error { return a.ResponseError }
 
 // credential sorts a chain's errors where they arise, since the SDK gives most
 // of them no type that could be told from a network error later.
