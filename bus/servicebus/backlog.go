@@ -3,6 +3,7 @@ package servicebus
 import (
 	"cmp"
 	"context"
+	"strings"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
@@ -14,21 +15,24 @@ import (
 const maxPeeks = 100
 
 // Ready implements [transport.Transport]. Messages that other processes have
-// locked count as ready, because the service does not tell them apart.
+// locked count as ready, because the service does not tell them apart. So do the
+// events that were set aside for the queue.
 func (t *Transport) Ready(ctx context.Context, queue string) (int, error) {
-	if t.clients.Admin == nil {
-		return 0, errNoAdmin
-	}
 	queue, err := entityName(queue)
 	if err != nil {
 		return 0, err
 	}
 	start := time.Now()
-	q, err := found(t.clients.Admin.GetQueueRuntimeProperties(ctx, queue, nil))
+	q, err := t.queueCounts(ctx, queue)
 	if err != nil {
 		return 0, err
 	}
-	return max(int(q.ActiveMessageCount)-t.locks.countSince(queue, start), 0), nil
+	queued := max(int(q.ActiveMessageCount)-t.locks.countSince(queue, start), 0)
+	aside, err := t.waitingFor(ctx, queue)
+	if err != nil {
+		return 0, err
+	}
+	return queued + aside, nil
 }
 
 // Oldest implements [transport.Ager]. It lets blobs go where Ready is never
@@ -38,7 +42,10 @@ func (t *Transport) Oldest(ctx context.Context, queue string) (time.Time, error)
 	if err != nil || cloudqueue.Value(q.EnablePartitioning) { // partitions have no common order
 		return time.Time{}, err
 	}
-	name, _ := entityName(queue)
+	name := strings.ToLower(queue)
+	if aside, err := t.waitingFor(ctx, name); err != nil || aside > 0 { // they may be older than any in the queue
+		return time.Time{}, err
+	}
 	link, err := t.clients.Messaging.NewReceiverForQueue(name, nil)
 	if err != nil {
 		return time.Time{}, err

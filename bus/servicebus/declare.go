@@ -1,12 +1,12 @@
 package servicebus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -20,11 +20,9 @@ import (
 // unlimitedDeliveries leaves it to the bus to give up on a message.
 const unlimitedDeliveries = math.MaxInt32
 
-// queueMegabytes is the most that every tier gives a queue. The default is a
-// fifth of it, and a subscription dead-letters what a full queue refuses.
-const queueMegabytes = 5120
-
-var errNoAdmin = fmt.Errorf("azservicebus: this needs Clients.Admin: %w", errors.ErrUnsupported)
+// entityMegabytes is the most that every tier gives a queue or a topic. The
+// default is a fifth of it. What is set aside for one subscriber fills its topic.
+const entityMegabytes = 5120
 
 func (t *Transport) lockDuration() string { return fmt.Sprintf("PT%dS", cloudqueue.Seconds(t.lease)) }
 
@@ -42,7 +40,8 @@ func entityNames(queue string, topics []string) (string, []string, error) {
 	names := append([]string{queue}, topics...)
 	for i, name := range names {
 		var err error
-		if names[i], err = entityName(name); err != nil {
+		names[i], err = entityName(name)
+		if err != nil {
 			return "", nil, err
 		}
 	}
@@ -65,18 +64,21 @@ func (t *Transport) Topology(queue string, topics []string) ([]transport.Resourc
 	}
 	plan := []transport.Resource{{Kind: "queue", Name: queue, Settings: map[string]string{
 		"LockDuration": t.lockDuration(), "MaxDeliveryCount": fmt.Sprint(unlimitedDeliveries),
-		"MaxSizeInMegabytes": fmt.Sprint(queueMegabytes),
+		"MaxSizeInMegabytes": fmt.Sprint(entityMegabytes),
 	}}}
 	for _, topic := range topics {
-		plan = append(plan, transport.Resource{Kind: "topic", Name: topic}, transport.Resource{
+		plan = append(plan, transport.Resource{
+			Kind: "topic", Name: topic, Settings: map[string]string{"MaxSizeInMegabytes": fmt.Sprint(entityMegabytes)},
+		}, transport.Resource{
 			Kind: "subscription", Name: topic + "/" + subscriptionName(queue),
-			Settings: map[string]string{"ForwardTo": queue, "MaxDeliveryCount": fmt.Sprint(unlimitedDeliveries)},
+			Settings: map[string]string{"ForwardTo": queue, "LockDuration": t.lockDuration(), "MaxDeliveryCount": fmt.Sprint(unlimitedDeliveries)},
 		})
 	}
 	return plan, nil
 }
 
-// Declare implements [transport.Transport]. Each subscription forwards to the queue.
+// Declare implements [transport.Transport]. Where all is there, it makes one
+// call for the queue and one for each topic, and changes nothing.
 func (t *Transport) Declare(ctx context.Context, queue string, topics []string) error {
 	queue, topics, err := entityNames(queue, topics)
 	switch {
@@ -85,137 +87,136 @@ func (t *Transport) Declare(ctx context.Context, queue string, topics []string) 
 	case len(topics) > 0 && t.clients.Host == "":
 		return errors.New("azservicebus: subscribing needs Clients.Host")
 	}
-	err = ensure(func() error {
-		_, err := t.describe(ctx, queue)
+	if err := t.declareQueue(ctx, queue); err != nil {
 		return err
-	}, func() error {
-		_, err := t.clients.Admin.CreateQueue(ctx, queue, &admin.CreateQueueOptions{Properties: &admin.QueueProperties{
-			LockDuration: new(t.lockDuration()), MaxDeliveryCount: new(int32(unlimitedDeliveries)),
-			MaxSizeInMegabytes: new(int32(queueMegabytes)),
-		}})
-		return err
-	})
+	}
 	for _, topic := range topics {
-		if err == nil {
-			err = t.declareTopic(ctx, topic)
-		}
-		if err == nil {
-			err = t.subscribe(ctx, topic, queue)
+		if err := t.subscribe(ctx, topic, queue); err != nil {
+			return err
 		}
 	}
-	return err
+	t.index.markDeclared(queue)
+	return nil
 }
 
 // ensure creates what check does not find. If another process is doing the same,
-// what that creates is checked in turn.
+// what that creates is checked in turn. Creating changes nothing that exists, so
+// any 404 is reason enough to try.
 func ensure(check, create func() error) error {
-	if err := check(); !errors.Is(err, transport.ErrNoRoute) {
+	if err := check(); !errors.Is(err, transport.ErrNoRoute) && azureconf.Status(err) != http.StatusNotFound {
 		return err
 	}
-	err := classifyAdmin(create())
+	err := create()
 	if azureconf.Status(err) != http.StatusConflict {
 		return err
 	}
 	if again := check(); !errors.Is(again, transport.ErrNoRoute) {
 		return again
 	}
-	return fmt.Errorf("%w: %w", transport.ErrUnavailable, err)
+	return err
 }
 
-// found makes an error of the nil by which the SDK says that an entity is missing.
-func found[T any](entity *T, err error) (*T, error) {
-	if entity == nil && err == nil {
-		return nil, transport.ErrNoRoute
+// createEntity makes a queue or a topic, partitioned only if it must be. A premium
+// namespace with partitions refuses any other, and does not say that it has them.
+func (t *Transport) createEntity(ctx context.Context, create func(partitioned *bool) error) error {
+	err := classifyAdmin(create(nil))
+	if azureconf.Status(err) != http.StatusBadRequest {
+		return err
 	}
-	return entity, classifyAdmin(err)
+	namespace, unknown := t.clients.Admin.GetNamespaceProperties(ctx, nil)
+	if unknown != nil || !strings.EqualFold(namespace.SKU, "Premium") {
+		return err
+	}
+	if again := classifyAdmin(create(new(true))); azureconf.Status(again) != http.StatusBadRequest {
+		return again
+	}
+	return err
 }
 
-func (t *Transport) describe(ctx context.Context, queue string) (*admin.GetQueueResponse, error) {
-	if t.clients.Admin == nil {
-		return nil, errNoAdmin
-	}
-	queue, err := entityName(queue)
-	if err != nil {
-		return nil, err
-	}
-	q, err := found(t.clients.Admin.GetQueue(ctx, queue, nil))
-	if err == nil && q.Status == nil { // the answer described a topic
-		return nil, nameTaken(queue)
-	}
-	return q, err
+func (t *Transport) declareQueue(ctx context.Context, queue string) error {
+	return ensure(func() error {
+		_, err := t.describe(ctx, queue)
+		return err
+	}, func() error {
+		return t.createEntity(ctx, func(partitioned *bool) error {
+			_, err := t.clients.Admin.CreateQueue(ctx, queue, &admin.CreateQueueOptions{Properties: &admin.QueueProperties{
+				LockDuration: new(t.lockDuration()), MaxDeliveryCount: new(int32(unlimitedDeliveries)),
+				MaxSizeInMegabytes: new(int32(entityMegabytes)), EnablePartitioning: partitioned,
+			}})
+			return err
+		})
+	})
 }
 
 func (t *Transport) declareTopic(ctx context.Context, topic string) error {
 	return ensure(func() error {
-		existing, err := found(t.clients.Admin.GetTopic(ctx, topic, nil))
-		if err == nil && existing.Status == nil {
-			return nameTaken(topic)
-		}
+		_, err := t.describeTopic(ctx, topic)
 		return err
 	}, func() error {
-		_, err := t.clients.Admin.CreateTopic(ctx, topic, nil)
-		return err
+		return t.createEntity(ctx, func(partitioned *bool) error {
+			_, err := t.clients.Admin.CreateTopic(ctx, topic, &admin.CreateTopicOptions{Properties: &admin.TopicProperties{
+				MaxSizeInMegabytes: new(int32(entityMegabytes)), EnablePartitioning: partitioned,
+			}})
+			return err
+		})
 	})
 }
 
 func (t *Transport) subscribe(ctx context.Context, topic, queue string) error {
-	name := subscriptionName(queue)
-	return ensure(func() error {
-		existing, err := found(t.clients.Admin.GetSubscription(ctx, topic, name, nil))
-		if err == nil && !forwardsTo(existing, queue) {
-			return fmt.Errorf("azservicebus: subscription %q of topic %q exists, and does not forward to queue %q", name, topic, queue)
+	s := subscription{topic, subscriptionName(queue)}
+	err := ensure(func() error {
+		existing, err := t.describeSubscription(ctx, s)
+		if err == nil && forwardTarget(&existing.SubscriptionProperties) != queue {
+			return fmt.Errorf("azservicebus: %v exists, and does not forward to queue %q", s, queue)
+		}
+		if azureconf.Status(err) == http.StatusBadRequest { // the topic's name may be a queue's
+			_, taken := t.describeTopic(ctx, topic)
+			return cmp.Or(taken, err)
 		}
 		return err
 	}, func() error {
-		_, err := t.clients.Admin.CreateSubscription(ctx, topic, name, &admin.CreateSubscriptionOptions{Properties: &admin.SubscriptionProperties{
+		if err := t.declareTopic(ctx, topic); err != nil {
+			return err
+		}
+		_, err := t.clients.Admin.CreateSubscription(ctx, topic, s.name, &admin.CreateSubscriptionOptions{Properties: &admin.SubscriptionProperties{
 			ForwardTo: new("sb://" + t.clients.Host + "/" + queue), MaxDeliveryCount: new(int32(unlimitedDeliveries)),
+			LockDuration: new(t.lockDuration()), // of the events that are set aside
 		}})
-		return err
+		return classifyAdmin(err)
 	})
-}
-
-func forwardsTo(s *admin.GetSubscriptionResponse, queue string) bool {
-	target, err := url.Parse(cloudqueue.Value(s.ForwardTo))
-	return err == nil && strings.EqualFold(strings.Trim(target.Path, "/"), queue)
+	if err == nil {
+		t.index.add(queue, s)
+	}
+	return err
 }
 
 // Remove implements [transport.Remover]. Topics stay, since others share them.
 func (t *Transport) Remove(ctx context.Context, queue string) error {
-	if _, err := t.describe(ctx, queue); err != nil && !errors.Is(err, transport.ErrNoRoute) {
-		return err
+	_, missing := t.describe(ctx, queue)
+	if missing != nil && !errors.Is(missing, transport.ErrNoRoute) {
+		return missing
 	}
 	queue = strings.ToLower(queue)
-	err := t.eachSubscription(ctx, queue, func(topic, name string) error {
-		_, err := t.clients.Admin.DeleteSubscription(ctx, topic, name, nil)
-		return classifyAdmin(err)
-	})
+	all, err := t.allForwarders(ctx)
 	if err != nil {
 		return err
 	}
-	if _, err := t.clients.Admin.DeleteQueue(ctx, queue, nil); azureconf.Status(err) != http.StatusNotFound {
-		return classifyAdmin(err)
+	for _, s := range all[queue] {
+		if err := t.deleteSubscription(ctx, queue, s); err != nil {
+			return err
+		}
 	}
-	return nil
+	if missing != nil {
+		return nil
+	}
+	_, err = t.clients.Admin.DeleteQueue(ctx, queue, nil)
+	return deleted(err)
 }
 
-// eachSubscription visits the subscriptions that Declare made for a queue. One
-// that goes meanwhile is no error.
-func (t *Transport) eachSubscription(ctx context.Context, queue string, visit func(topic, name string) error) error {
-	name := subscriptionName(queue)
-	for pages := t.clients.Admin.NewListTopicsPager(nil); pages.More(); {
-		page, err := pages.NextPage(ctx)
-		if err != nil {
-			return classifyAdmin(err)
-		}
-		for _, topic := range page.Topics {
-			existing, err := found(t.clients.Admin.GetSubscription(ctx, topic.TopicName, name, nil))
-			if err == nil && forwardsTo(existing, queue) {
-				err = visit(topic.TopicName, name)
-			}
-			if err != nil && !errors.Is(err, transport.ErrNoRoute) {
-				return err
-			}
-		}
+// deleted is the result of a call that deletes: an entity that had gone is no error.
+func deleted(err error) error {
+	if err = classifyAdmin(err); errors.Is(err, transport.ErrNoRoute) {
+		return nil
 	}
-	return nil
+	return err
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
+	"strings"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 	"github.com/Azure/go-amqp"
@@ -17,7 +19,11 @@ var (
 	errClosed    = errors.New("azservicebus: the transport is closed")
 	errThrottled = fmt.Errorf("%w: throttled", transport.ErrUnavailable)
 	errFull      = fmt.Errorf("%w: full or disabled", transport.ErrUnavailable)
-	errRefused   = errors.New("refused")
+	errSessions  = errors.New("the queue requires sessions: an endpoint cannot read it, and a send to it needs bus.WithGroup")
+	errBasicTier = fmt.Errorf("azservicebus: the basic tier has no topics: %w", errors.ErrUnsupported)
+	errNoAdmin   = fmt.Errorf("azservicebus: this needs Clients.Admin: %w", errors.ErrUnsupported)
+	errEmulator  = fmt.Errorf("azservicebus: the emulator cannot be managed through this address: "+
+		"list its queues and topics in its own configuration, and set NoDeclare: %w", errors.ErrUnsupported)
 )
 
 // The SDK gives some failures a code, and passes on the rest as AMQP's.
@@ -31,39 +37,55 @@ var (
 		amqp.ErrCondNotFound:              transport.ErrNoRoute,
 		amqp.ErrCondMessageSizeExceeded:   transport.ErrTooLarge,
 		amqp.ErrCondResourceLimitExceeded: errFull,
-		amqp.ErrCondNotAllowed:            errRefused,
 		"com.microsoft:entity-disabled":   errFull,
 		"com.microsoft:server-busy":       errThrottled,
 	}
 )
 
-// refusal is the kind of a messaging call's error if the service turned the call
-// down, and otherwise nil.
-func refusal(err error) error {
+// Service Bus answers "not found" for passing faults too. Only these words say
+// that an entity is missing, as Microsoft's Java SDK also holds.
+var (
+	missingOverAMQP = regexp.MustCompile(`The messaging entity .* could not be found`)
+	missingOverHTTP = regexp.MustCompile(`(?i)entity .*(could not be found|was not found)`)
+)
+
+// kindOf is the kind of a messaging call's error. One that is not known is
+// waited out.
+func kindOf(err error) error {
+	var kind error
 	if coded, ok := errors.AsType[*azservicebus.Error](err); ok {
-		return kindOfCode[coded.Code]
+		kind = kindOfCode[coded.Code]
+	} else if remote, ok := errors.AsType[*amqp.Error](err); ok {
+		kind = kindOfCondition[remote.Condition]
+		if remote.Condition == amqp.ErrCondNotAllowed && wantsSession.MatchString(remote.Description) {
+			kind = errSessions
+		}
 	}
-	if remote, ok := errors.AsType[*amqp.Error](err); ok {
-		return kindOfCondition[remote.Condition]
+	if kind == nil || errors.Is(kind, transport.ErrNoRoute) && !missingOverAMQP.MatchString(err.Error()) {
+		return transport.ErrUnavailable
 	}
-	return nil
+	return kind
 }
+
+var wantsSession = regexp.MustCompile(`(?i)requires sessions|SessionId was not set`)
 
 // classify gives a messaging call's error its kind.
 func classify(err error) error {
-	if kind := refusal(err); kind != nil {
-		return fmt.Errorf("%w: %w", kind, err)
-	}
 	if err == nil || errors.Is(err, context.Canceled) || errors.Is(err, transport.ErrDenied) {
 		return err
 	}
-	return fmt.Errorf("%w: %w", transport.ErrUnavailable, err)
+	return fmt.Errorf("%w: %w", kindOf(err), err)
 }
 
 // classifyAdmin gives a management call's error its kind.
 func classifyAdmin(err error) error {
-	if err = azureconf.Classify(err); azureconf.Status(err) == http.StatusNotFound {
-		return fmt.Errorf("%w: %w", transport.ErrNoRoute, err)
+	switch status, reason := azureconf.Status(err), azureconf.Reason(err); {
+	case status == http.StatusNotFound && missingOverHTTP.MatchString(reason):
+		return azureconf.As(transport.ErrNoRoute, err)
+	case status == http.StatusForbidden && reason != "": // a quota: a missing right is 401
+		return azureconf.As(transport.ErrUnavailable, err)
+	case status == http.StatusBadRequest && strings.Contains(reason, "'Basic'"):
+		return azureconf.As(errBasicTier, err)
 	}
-	return err
+	return azureconf.Classify(err)
 }

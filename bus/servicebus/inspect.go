@@ -2,58 +2,111 @@ package servicebus
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
-	"strings"
+	"time"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus/admin"
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus/internal/cloudqueue"
+	"github.com/claimbus/claimbus/bus/transport"
 )
 
-// Inspect implements [transport.Inspector].
+// forEver is in seconds. To Azure, "never" is the largest duration that .NET has.
+const forEver = 100 * 365 * 24 * 60 * 60
+
+type findings []blobstore.Finding
+
+func (f *findings) add(dropsData bool, problem, fix string) {
+	*f = append(*f, blobstore.Finding{Problem: problem, Fix: fix, DropsData: dropsData})
+}
+
+// settings are what queues, topics and subscriptions have in common.
+type settings struct {
+	timeToLive, deleteOnIdle, lockDuration *string
+	status                                 *admin.EntityStatus
+}
+
+func (f *findings) check(entity string, s settings, lease time.Duration) {
+	if isShorter(s.timeToLive, forEver) {
+		f.add(true, fmt.Sprintf("messages of %s expire after %s", entity, *s.timeToLive), "remove its DefaultMessageTimeToLive (the basic tier cannot)")
+	}
+	if isShorter(s.deleteOnIdle, forEver) {
+		f.add(true, fmt.Sprintf("%s is deleted when idle for %s", entity, *s.deleteOnIdle), "remove its AutoDeleteOnIdle")
+	}
+	if isShorter(s.lockDuration, lease.Seconds()) {
+		f.add(false, fmt.Sprintf("locks of %s last %s, which is less than the lease of %v, so messages may be handled twice", entity, *s.lockDuration, lease),
+			"raise its LockDuration, or lower lease= in the URL")
+	}
+	if s.status != nil && *s.status != admin.EntityStatusActive {
+		f.add(false, fmt.Sprintf("%s has the status %s", entity, *s.status), "set its Status to Active")
+	}
+}
+
+// Inspect implements [transport.Inspector]. It covers the subscriptions that
+// forward to the queue, and their topics.
 func (t *Transport) Inspect(ctx context.Context, queue string) ([]blobstore.Finding, error) {
-	q, err := t.describe(ctx, queue)
+	queue, err := entityName(queue)
 	if err != nil {
 		return nil, err
 	}
-	var findings []blobstore.Finding
-	report := func(dropsData bool, problem, fix string) {
-		findings = append(findings, blobstore.Finding{Problem: problem, Fix: fix, DropsData: dropsData})
+	var found findings
+	if err := t.inspectQueue(ctx, &found, queue); err != nil {
+		return found, err
 	}
-	const forEver = 100 * 365 * 24 * 60 * 60 // "never" is the largest duration that .NET has
+	all, err := t.allForwarders(ctx)
+	if err != nil {
+		return found, fmt.Errorf("list the namespace's topics: %w", err)
+	}
+	for _, s := range all[queue] {
+		if err := t.inspectSubscription(ctx, &found, s); err != nil && !errors.Is(err, transport.ErrNoRoute) {
+			return found, err
+		}
+	}
+	return found, nil
+}
+
+func (t *Transport) inspectQueue(ctx context.Context, found *findings, queue string) error {
+	q, err := t.describe(ctx, queue)
+	if err != nil {
+		return err
+	}
 	if limit := cloudqueue.Value(q.MaxDeliveryCount); limit > 0 && limit < 1000 {
-		report(true, fmt.Sprintf("after %d deliveries, which outages and deploys use up, a message moves to a queue that keeps no blob alive", limit),
+		found.add(true, fmt.Sprintf("after %d deliveries, which outages and deploys use up, a message moves to a queue that keeps no blob alive", limit),
 			fmt.Sprintf("set MaxDeliveryCount to %d: claimbus keeps its own dead letters", unlimitedDeliveries))
 	}
-	if isShorter(q.DefaultMessageTimeToLive, forEver) {
-		report(true, "messages expire after "+*q.DefaultMessageTimeToLive, "remove DefaultMessageTimeToLive (the basic tier cannot)")
-	}
-	if isShorter(q.AutoDeleteOnIdle, forEver) {
-		report(true, "the queue is deleted when idle for "+*q.AutoDeleteOnIdle, "remove AutoDeleteOnIdle")
-	}
-	if isShorter(q.LockDuration, t.lease.Seconds()) {
-		report(false, fmt.Sprintf("locks last %s, which is less than the lease of %v, so messages may be handled twice", *q.LockDuration, t.lease),
-			"raise LockDuration, or lower lease= in the URL")
-	}
+	found.check("the queue", settings{q.DefaultMessageTimeToLive, q.AutoDeleteOnIdle, q.LockDuration, q.Status}, t.lease)
 	if cloudqueue.Value(q.RequiresSession) {
-		report(false, "the queue requires sessions, which claimbus does not use", "create the queue without RequiresSession")
+		found.add(false, "the queue requires sessions, which an endpoint cannot read", "create the queue without RequiresSession")
 	}
-	if cloudqueue.Value(q.EnablePartitioning) && cloudqueue.Value(q.RequiresDuplicateDetection) {
-		report(false, "a partitioned queue with duplicate detection refuses batches", "create the queue with only one of the two")
+	counts, err := t.queueCounts(ctx, queue)
+	if err == nil && counts.DeadLetterMessageCount > 0 {
+		found.add(true, fmt.Sprintf("%d messages are in the queue's own dead-letter queue, which keeps no blob alive", counts.DeadLetterMessageCount),
+			"send them to the queue again, as Service Bus Explorer can")
 	}
-	err = t.eachSubscription(ctx, strings.ToLower(queue), func(topic, name string) error {
-		counts, err := found(t.clients.Admin.GetSubscriptionRuntimeProperties(ctx, topic, name, nil))
-		if err != nil {
-			return err
-		}
-		if n := counts.DeadLetterMessageCount + counts.TransferDeadLetterMessageCount; n > 0 {
-			report(true, fmt.Sprintf("%d events of topic %q never reached the queue, as happens while it is full or disabled", n, topic),
-				fmt.Sprintf("move them to the queue from the dead-letter queues of subscription %q, which keep no blob alive", name))
-		}
-		return nil
-	})
-	return findings, err
+	return err
+}
+
+func (t *Transport) inspectSubscription(ctx context.Context, found *findings, s subscription) error {
+	topic, err := t.describeTopic(ctx, s.topic)
+	if err != nil {
+		return err
+	}
+	found.check(fmt.Sprintf("topic %q", s.topic), settings{topic.DefaultMessageTimeToLive, topic.AutoDeleteOnIdle, nil, topic.Status}, t.lease)
+	own, err := t.describeSubscription(ctx, s)
+	if err != nil {
+		return err
+	}
+	found.check(s.String(), settings{own.DefaultMessageTimeToLive, own.AutoDeleteOnIdle, own.LockDuration, own.Status}, t.lease)
+	waiting, err := t.waitingIn(ctx, s)
+	if waiting > 0 {
+		found.add(false, fmt.Sprintf("%d events wait in %v, as they do once the queue has been full or disabled; if they fill the topic, every publish waits", waiting, s),
+			"run the queue's endpoint, which takes them from there")
+	}
+	return err
 }
 
 var isoDuration = regexp.MustCompile(`^P(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:([\d.]+)S)?)?$`)

@@ -28,10 +28,15 @@ const (
 	headerOverhead   = 10 // the types and lengths of a name and a value
 	// fixedOverhead covers the rest of a message, and of the batch round it.
 	fixedOverhead = 512
+
+	// maxMirrored is the longest header that is also set as a property. With three
+	// of them beside the most native headers, a batch stays under the 64 KB.
+	maxMirrored  = 4 << 10
+	maxSessionID = 128
 )
 
 // reservedProperties cannot name a header.
-var reservedProperties = []string{"", layoutProperty, idProperty}
+var reservedProperties = []string{"", layoutProperty, idProperty, reasonProperty, descriptionProperty}
 
 func headerSize(e *transport.Envelope) int {
 	n := len(e.ID) + len(e.Type) + len(e.ContentType)
@@ -46,7 +51,36 @@ func (t *Transport) Size(_ transport.Address, e *transport.Envelope) int { retur
 
 func size(e *transport.Envelope) int {
 	headers := headerSize(e)
-	return fixedOverhead + len(e.Body) + headers + min(headers, maxNativeHeaders)
+	mirrored := 0
+	for _, property := range []*string{mirror(e, transport.CorrelationHeader), mirror(e, transport.ReplyToHeader), sessionID(e)} {
+		if property != nil {
+			mirrored += len(*property) + headerOverhead
+		}
+	}
+	return fixedOverhead + len(e.Body) + headers + min(headers, maxNativeHeaders) + 2*mirrored
+}
+
+// mirror is a header's value for the property that it stands for, or nil if a
+// property cannot hold it whole.
+func mirror(e *transport.Envelope, header string) *string {
+	value := e.Headers[header]
+	if value == "" || len(value) > maxMirrored || !utf8.ValidString(value) {
+		return nil
+	}
+	return &value
+}
+
+// sessionID stands for e's group. One that the property cannot hold gets a digest,
+// which keeps its messages together all the same.
+func sessionID(e *transport.Envelope) *string {
+	group := e.Headers[transport.GroupHeader]
+	switch {
+	case group == "":
+		return nil
+	case len(group) > maxSessionID || !utf8.ValidString(group):
+		return new(cloudqueue.Digest(group))
+	}
+	return &group
 }
 
 // fitsProperties reports whether AMQP's strings and symbols can hold e's headers.
@@ -62,7 +96,12 @@ func fitsProperties(e *transport.Envelope) bool {
 
 func encode(m *transport.Outgoing) *azservicebus.Message {
 	// Duplicate detection goes by MessageID, so a retry must have its own.
-	out := &azservicebus.Message{MessageID: new(cloudqueue.DeduplicationID(m))}
+	out := &azservicebus.Message{
+		MessageID:     new(cloudqueue.DeduplicationID(m)),
+		CorrelationID: mirror(&m.Envelope, transport.CorrelationHeader),
+		ReplyTo:       mirror(&m.Envelope, transport.ReplyToHeader),
+		SessionID:     sessionID(&m.Envelope),
+	}
 	if m.Delay > 0 {
 		out.ScheduledEnqueueTime = new(time.Now().Add(m.Delay))
 	}
@@ -85,7 +124,28 @@ func encode(m *transport.Outgoing) *azservicebus.Message {
 
 // decode undoes encode. With an error, the envelope holds the message as it came.
 func decode(m *azservicebus.ReceivedMessage) (transport.Envelope, error) {
-	e := transport.Envelope{ID: m.MessageID, Type: cloudqueue.Value(m.Subject), ContentType: cloudqueue.Value(m.ContentType)}
+	// The SDK's own fields leave out an ID that is a number, a UUID or bytes.
+	properties := cloudqueue.Value(m.RawAMQPMessage.Properties)
+	e, err := decodeLayout(m, propertyText(properties.MessageID))
+	for header, value := range map[string]string{
+		transport.CorrelationHeader: propertyText(properties.CorrelationID),
+		transport.ReplyToHeader:     cloudqueue.Value(properties.ReplyTo),
+		transport.GroupHeader:       cloudqueue.Value(properties.GroupID),
+		transport.EncodingHeader:    cloudqueue.Value(properties.ContentEncoding),
+	} {
+		if _, has := e.Headers[header]; has || value == "" {
+			continue
+		}
+		if e.Headers == nil {
+			e.Headers = map[string]string{}
+		}
+		e.Headers[header] = value
+	}
+	return e, err
+}
+
+func decodeLayout(m *azservicebus.ReceivedMessage, messageID string) (transport.Envelope, error) {
+	e := transport.Envelope{ID: messageID, Type: cloudqueue.Value(m.Subject), ContentType: cloudqueue.Value(m.ContentType)}
 	var err error
 	e.Body, err = body(m)
 	layoutValue, ours := m.ApplicationProperties[layoutProperty]

@@ -3,6 +3,11 @@
 //
 //	azservicebus://           the namespace in AZURE_SERVICEBUS_CONNECTION_STRING
 //	azservicebus://NAMESPACE  signed in to by the default credential chain
+//
+// An endpoint has one queue, and on each of its topics a subscription that
+// forwards to it. What a full or disabled queue refuses, Azure sets aside in the
+// subscription's dead-letter queue. A receiver reads those too, and they count
+// as waiting, so that they keep their blobs.
 package servicebus
 
 import (
@@ -63,16 +68,34 @@ type Transport struct {
 	maxSize      int
 	closeClients func(context.Context)
 	locks        locks
+	index        *subscriptionIndex
+	errNoAdmin   error // says why Clients.Admin is nil
+	timing       timing
 
 	mu      sync.Mutex
 	senders map[string]*sender // by Route.Name; nil once closed
+	swept   time.Time          // when idle senders were last closed
 }
 
+// timing is how often the transport looks after itself.
+type timing struct {
+	lookAside   time.Duration // between a receiver's looks for events that were set aside
+	countAfter  time.Duration // the least time between counts of a topic's subscriptions
+	countWithin time.Duration // how long a publish waits for that count
+	idleSender  time.Duration // how long an unused sender is kept
+}
+
+// Azure detaches a link that has been idle for 10 minutes.
+var defaultTiming = timing{lookAside: time.Minute, countAfter: time.Second, countWithin: 2 * time.Second, idleSender: 10 * time.Minute}
+
 var (
-	_ transport.Ager      = (*Transport)(nil)
-	_ transport.Planner   = (*Transport)(nil)
-	_ transport.Remover   = (*Transport)(nil)
-	_ transport.Inspector = (*Transport)(nil)
+	_ transport.Ager             = (*Transport)(nil)
+	_ transport.Locator          = (*Transport)(nil)
+	_ transport.Planner          = (*Transport)(nil)
+	_ transport.Remover          = (*Transport)(nil)
+	_ transport.Inspector        = (*Transport)(nil)
+	_ transport.Unsubscriber     = (*Transport)(nil)
+	_ transport.SubscriberLister = (*Transport)(nil)
 )
 
 func init() { transport.Register("azservicebus", open) }
@@ -95,14 +118,19 @@ func open(_ context.Context, u *url.URL) (transport.Transport, error) {
 		return nil, err
 	}
 	httpOptions, closeIdle := azureconf.Options(httpconf.DefaultStall)
-	clients.Admin, err = azureconf.Connect(account, admin.NewClientFromConnectionString, admin.NewClient,
-		&admin.ClientOptions{ClientOptions: httpOptions})
-	if err != nil {
-		return nil, err
+	if !account.IsEmulator() {
+		clients.Admin, err = azureconf.Connect(account, admin.NewClientFromConnectionString, admin.NewClient,
+			&admin.ClientOptions{ClientOptions: httpOptions})
+		if err != nil {
+			return nil, err
+		}
 	}
 	t, err := New(clients, options)
 	if err != nil {
 		return nil, err
+	}
+	if account.IsEmulator() {
+		t.errNoAdmin = errEmulator
 	}
 	t.closeClients = func(ctx context.Context) {
 		closeIdle()
@@ -125,6 +153,7 @@ func New(clients Clients, options Options) (*Transport, error) {
 	return &Transport{
 		clients: clients, lease: lease, maxSize: cmp.Or(options.MaxSize, standardLimit),
 		closeClients: func(context.Context) {}, senders: map[string]*sender{},
+		index: newSubscriptionIndex(), errNoAdmin: errNoAdmin, timing: defaultTiming,
 	}, nil
 }
 
@@ -156,6 +185,9 @@ func (t *Transport) Route(to transport.Address) (transport.Route, error) {
 	name, err := entityName(to.Name)
 	return transport.Route{Name: name, Limit: t.maxSize}, err
 }
+
+// Server implements [transport.Locator].
+func (t *Transport) Server(transport.Address) string { return t.clients.Host }
 
 // Close ends the transport's links. It leaves the caller's own clients open.
 func (t *Transport) Close() error {

@@ -2,11 +2,8 @@ package servicebus_test
 
 import (
 	"context"
-	_ "embed"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -18,10 +15,8 @@ import (
 	"go.uber.org/goleak"
 
 	. "github.com/claimbus/claimbus/bus/internal/queuetest" //nolint:revive // the tests' own vocabulary
-	"github.com/claimbus/claimbus/bus/servicebus"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/bus/transport/transporttest"
-	"github.com/claimbus/claimbus/internal/azureconf"
 	"github.com/claimbus/claimbus/internal/faultproxy"
 	"github.com/claimbus/claimbus/internal/testsvc"
 )
@@ -38,92 +33,32 @@ func TestNamespace(t *testing.T) {
 	})
 }
 
-//go:embed testdata/server.mjs
-var serverScript string
-
-const key = "dGVzdC1rZXk="
-
-// standIn is the addresses of our own server.
-type standIn struct{ amqp, management string }
-
-func startStandIn(t *testing.T) standIn {
-	amqp, management := testsvc.Port(t), testsvc.Port(t)
-	s := standIn{testsvc.Address(amqp), testsvc.Address(management)}
-	server := testsvc.Start(t, testsvc.NodeScript(t, "rhea", "3.0.5", serverScript, fmt.Sprint(amqp), fmt.Sprint(management), key))
-	server.Await(testsvc.Listening(s.management))
-	t.Cleanup(func() {
-		if t.Failed() {
-			t.Log(server.Output())
-		}
-	})
-	return s
-}
-
-// Do takes a management call, which the SDK addresses to the AMQP host by HTTPS.
-func (s standIn) Do(r *http.Request) (*http.Response, error) {
-	r.URL.Scheme, r.URL.Host, r.Close = "http", s.management, true
-	return http.DefaultClient.Do(r)
-}
-
-func connectionString(address, key string) string {
-	return fmt.Sprintf("Endpoint=sb://%s;SharedAccessKeyName=test;SharedAccessKey=%s;UseDevelopmentEmulator=true", address, key)
-}
-
-// urlOf gives a transport that can send and receive, but not manage.
-func urlOf(address, key string) string {
-	return "azservicebus://?connection_string=" + url.QueryEscape(connectionString(address, key))
-}
-
-type fixture struct {
-	*Client
-	server standIn
-	bare   servicebus.Clients
-}
-
-func (s standIn) fixture(t *testing.T, key string, lease time.Duration) *fixture {
-	f := &fixture{server: s, bare: servicebus.Clients{Host: s.amqp}}
-	var err error
-	f.bare.Messaging, err = azservicebus.NewClientFromConnectionString(connectionString(s.amqp, key),
-		&azservicebus.ClientOptions{RetryOptions: azservicebus.RetryOptions{MaxRetries: 1, RetryDelay: time.Millisecond}})
-	Must(t, err)
-	t.Cleanup(func() { _ = f.bare.Messaging.Close(context.Background()) })
-	options, _ := azureconf.Options(time.Minute)
-	options.Transport = s
-	f.bare.Admin, err = admin.NewClientFromConnectionString(connectionString(s.amqp, key), &admin.ClientOptions{ClientOptions: options})
-	Must(t, err)
-	tr, err := servicebus.New(f.bare, servicebus.Options{Lease: lease})
-	Must(t, err)
-	f.Client = Wrap(t, tr)
-	return f
-}
-
-func (f *fixture) createQueue(properties admin.QueueProperties) transport.Address {
-	name := Name()
-	_, err := f.bare.Admin.CreateQueue(f.Ctx, name, &admin.CreateQueueOptions{Properties: &properties})
-	Must(f.T, err)
-	return transport.Address{Name: name}
-}
-
 func TestStandIn(t *testing.T) {
-	server := startStandIn(t)
+	server := startStandIn(t, "Standard")
 	all := map[string]func(*testing.T){"Suite": func(t *testing.T) {
-		transporttest.Run(t, func(t *testing.T) transport.Transport { return server.fixture(t, key, 3*time.Second).Transport })
+		transporttest.Run(t, func(t *testing.T) transport.Transport { return server.fixture(t, owner, 3*time.Second).Transport })
 	}}
 	for name, test := range map[string]func(*fixture){
 		"LinkLimit": testLinkLimit, "OtherSoftware": testOtherSoftware, "DuplicateDetection": testDuplicateDetection,
 		"LockLost": testLockLost, "Refusals": testRefusals, "WrongKey": testWrongKey, "Declare": testDeclare,
-		"Refit": testRefit, "Oldest": testOldest, "StrandedEvents": testStrandedEvents,
+		"Refit": testRefit, "Oldest": testOldest,
+		"SetAside": testSetAside, "SetAsideFillsTheTopic": testSetAsideFillsTheTopic, "SetAsideWithNoDeclare": testSetAsideWithNoDeclare,
+		"SetAsideWhileRunning": testSetAsideWhileRunning, "DisabledSubscription": testDisabledSubscription,
+		"NotFound": testNotFound, "HiddenFirstTry": testHiddenFirstTry, "RightWithdrawn": testRightWithdrawn, "ManagementErrors": testManagementErrors,
+		"NoSubscriber": testNoSubscriber, "Subscribers": testSubscribers, "TopicDeletedWhenIdle": testTopicDeletedWhenIdle,
+		"InspectTopics": testInspectTopics, "Properties": testProperties, "PropertiesThroughRetryAndReplay": testPropertiesThroughRetryAndReplay,
+		"PartitionedBatch": testPartitionedBatch, "Sessions": testSessions, "IdleSenders": testIdleSenders, "Roles": testRoles,
 		"Inspect": testInspect, "Outage": testOutage, "SilentServer": testSilentServer,
 	} {
-		all[name] = func(t *testing.T) { test(server.fixture(t, key, 5*time.Minute)) }
+		all[name] = func(t *testing.T) { test(server.fixture(t, owner, 5*time.Minute)) }
 	}
 	Together(t, all)
 }
 
 func TestReceiversLeaveNothingBehind(t *testing.T) {
 	const rounds = 50
-	server := startStandIn(t)
-	f := server.fixture(t, key, 5*time.Minute)
+	server := startStandIn(t, "Standard")
+	f := server.fixture(t, owner, 5*time.Minute)
 	q := f.Queue(Name())
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
 
@@ -224,16 +159,9 @@ func testLockLost(f *fixture) {
 	WantError(f.T, r.Try(transport.Ack, stale), "lease", transport.ErrLeaseLost)
 }
 
-func testRefusals(f *fixture) {
-	for condition, text := range map[string]string{"com.microsoft:server-busy": "throttled", "amqp:resource-limit-exceeded": "full"} {
-		q := f.createQueue(admin.QueueProperties{UserMetadata: &condition})
-		WantError(f.T, f.Try(q, Message("a"))[0], text, transport.ErrUnavailable)
-	}
-}
-
 func testWrongKey(f *fixture) {
 	const wrong = "d3Jvbmc="
-	q, c := f.Queue(Name()), f.server.fixture(f.T, wrong, 0)
+	q, c := f.Queue(Name()), f.server.fixture(f.T, rule{"Manage", wrong}, 0)
 	_, receiveErr := c.OpenReceiver(f.Ctx, q.Name, 1)
 	topic := transport.Address{Name: Name(), Topic: true}
 	for _, err := range []error{c.Try(q, Message("a"))[0], c.Try(topic, Message("a"))[0], c.Declare(f.Ctx, q.Name, nil), receiveErr} {
@@ -268,7 +196,7 @@ func testDeclare(f *fixture) {
 func testInspect(f *fixture) {
 	for q, want := range map[transport.Address]int{
 		f.Queue(Name()): 0,
-		f.createQueue(admin.QueueProperties{DefaultMessageTimeToLive: new("P10675199DT2H48M5.4775807S"), LockDuration: new("PT5M")}): 0,
+		f.createQueue(admin.QueueProperties{MaxDeliveryCount: new(int32(1000)), LockDuration: new("PT5M")}): 0,
 		f.createQueue(admin.QueueProperties{
 			MaxDeliveryCount: new(int32(10)), DefaultMessageTimeToLive: new("P14D"), AutoDeleteOnIdle: new("PT5M"), LockDuration: new("PT4M59S"),
 		}): 4,
@@ -276,17 +204,6 @@ func testInspect(f *fixture) {
 		if findings, err := f.Transport.(transport.Inspector).Inspect(f.Ctx, q.Name); len(findings) != want || err != nil {
 			f.T.Errorf("got %v, %v; want %d findings", findings, err, want)
 		}
-	}
-}
-
-func testStrandedEvents(f *fixture) {
-	topic := transport.Address{Name: Name(), Topic: true}
-	q := f.createQueue(admin.QueueProperties{UserMetadata: new("amqp:resource-limit-exceeded")})
-	f.Queue(q.Name, topic.Name)
-	f.Put(topic, Message("a"), Message("b"))
-	findings, err := f.Transport.(transport.Inspector).Inspect(f.Ctx, q.Name)
-	if err != nil || len(findings) != 1 || !findings[0].DropsData || !strings.HasPrefix(findings[0].Problem, "2 events") {
-		f.T.Errorf("got %v, %v", findings, err)
 	}
 }
 
@@ -311,7 +228,7 @@ func testOldest(f *fixture) {
 	want(q, unknown, unknown)
 
 	// Another process has a message locked at all times.
-	other := f.server.fixture(f.T, key, 5*time.Minute).From(q)
+	other := f.server.fixture(f.T, owner, 5*time.Minute).From(q)
 	from, to := put(q)
 	first := other.Next()
 	nextFrom, nextTo := put(q)
