@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -46,6 +47,24 @@ type world struct {
 	broker *faultyBroker
 	disk   *faultyStore
 	store  *blobstore.Store
+	log    logLines
+}
+
+type logLines struct{ list[string] }
+
+func (l *logLines) Write(line []byte) (int, error) {
+	l.add(string(line))
+	return len(line), nil
+}
+
+// logged counts the lines that the world's buses have logged with some text.
+func (w *world) logged(text string) (lines int) {
+	for _, line := range w.log.all() {
+		if strings.Contains(line, text) {
+			lines++
+		}
+	}
+	return lines
 }
 
 func inWorld(t *testing.T, queue memqueue.Config, test func(w *world)) {
@@ -70,7 +89,7 @@ func (w *world) must(err error) {
 
 func (w *world) open(config bus.Config) *bus.Bus {
 	w.Helper()
-	config.Transport, config.Store, config.Logger = w.broker, w.store, slog.New(slog.DiscardHandler)
+	config.Transport, config.Store, config.Logger = w.broker, w.store, slog.New(slog.NewTextHandler(&w.log, nil))
 	b, err := bus.Open(ctx, config)
 	w.must(err)
 	w.Cleanup(func() { _ = b.Close() })
@@ -264,6 +283,10 @@ func (b *faultyBroker) Send(ctx context.Context, to transport.Address, msgs []tr
 			errs[i] = err
 		}
 	}
+}
+
+func (b *faultyBroker) Unsubscribe(ctx context.Context, queue, topic string) error {
+	return b.Transport.(transport.Unsubscriber).Unsubscribe(ctx, queue, topic)
 }
 
 func (b *faultyBroker) OpenReceiver(ctx context.Context, queue string, prefetch int) (transport.Receiver, error) {
