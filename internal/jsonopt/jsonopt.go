@@ -7,7 +7,6 @@ package jsonopt
 
 import (
 	"bytes"
-	stdjson "encoding/json"
 	"errors"
 
 	"github.com/go-json-experiment/json"
@@ -32,7 +31,7 @@ func Writing(hooks ...*json.Marshalers) json.Options {
 
 // Reading returns the options to decode with, which call hooks first.
 func Reading(hooks ...*json.Unmarshalers) json.Options {
-	hooks = append(hooks, json.UnmarshalFromFunc(readNumber))
+	hooks = append(hooks, json.UnmarshalFromFunc(readNumber), json.UnmarshalFromFunc(readQuotedText))
 	return json.JoinOptions(Options, json.WithUnmarshalers(json.JoinUnmarshalers(hooks...)))
 }
 
@@ -56,7 +55,7 @@ func Unmarshal(data []byte, v any) error {
 	if bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff")) {
 		return errors.New("the message is in UTF-16, and JSON must be in UTF-8")
 	}
-	if target.HasNumber() { // any hook slows every value down
+	if target.HasNumber() || target.HasQuoted() { // any hook slows every value down
 		return json.Unmarshal(TrimBOM(data), v, reading)
 	}
 	return json.Unmarshal(TrimBOM(data), v, Options)
@@ -69,23 +68,8 @@ func TrimBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff"
 // StackIndex at its current depth.
 func AtName(kind jsontext.Kind, tokens int64) bool { return kind == '{' && tokens%2 == 0 }
 
-// The library has a Number of its own, and takes encoding/json's for a string.
-
-func writeNumber(enc *jsontext.Encoder, n *stdjson.Number) error {
-	if AtName(enc.StackIndex(enc.StackDepth())) {
-		return errors.ErrUnsupported
-	}
-	return jsonv1.Number(*n).MarshalJSONTo(enc)
-}
-
-// readNumber takes any string too, as stored messages may hold a Number as one.
-func readNumber(dec *jsontext.Decoder, n *stdjson.Number) error {
-	if dec.PeekKind() != '"' {
-		return (*jsonv1.Number)(n).UnmarshalJSONFrom(dec)
-	}
-	token, err := dec.ReadToken()
-	if err == nil {
-		*n = stdjson.Number(token.String())
-	}
-	return err
+// IsQuoted reports whether a coder is at a field with the string option.
+func IsQuoted(options json.Options) bool {
+	quoted, _ := json.GetOption(options, json.StringifyNumbers)
+	return quoted
 }

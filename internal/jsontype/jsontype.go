@@ -33,6 +33,7 @@ type field struct {
 	index    []int
 	typ      reflect.Type
 	tagged   bool
+	quoted   bool // it has the string option
 	optional bool // it has omitempty or omitzero
 }
 
@@ -112,6 +113,7 @@ func collectFields(t reflect.Type, index []int, parents []reflect.Type) []field 
 			index:    slices.Concat(index, sf.Index),
 			typ:      sf.Type,
 			tagged:   isName(options[0]),
+			quoted:   slices.Contains(options[1:], "string"),
 			optional: slices.Contains(options[1:], "omitempty") || slices.Contains(options[1:], "omitzero"),
 		}
 		switch {

@@ -71,7 +71,7 @@ func (p place) behind(addressable bool) place {
 
 func (m *measurer) value(v reflect.Value, at place) error {
 	switch {
-	case at.depth > MaxDepth || at.hops > maxHops:
+	case at.hops > maxHops:
 		return errTooDeep
 	case m.Total() > m.limit:
 		return errPastLimit
@@ -107,6 +107,12 @@ func (m *measurer) composite(v reflect.Value, at place) error {
 	known := infoOf(t)
 	if known.marshals || known.marshalsByPointer && at.addressable {
 		return nil
+	}
+	if (t.Kind() == reflect.Slice || t.Kind() == reflect.Map) && v.IsNil() {
+		return nil
+	}
+	if at.depth == MaxDepth {
+		return errTooDeep
 	}
 	switch t.Kind() {
 	case reflect.Struct:

@@ -27,6 +27,7 @@ type layout struct {
 	*info
 	typ        reflect.Type
 	hasNumber  bool
+	hasQuoted  bool
 	perObject  int64 // the most that is allocated for a JSON object
 	perElement int64 // and for any other element of an array, or entry of a map
 }
@@ -84,6 +85,7 @@ func (l *layout) visit(t reflect.Type, seen map[reflect.Type]bool) {
 	switch t.Kind() {
 	case reflect.Struct:
 		for _, f := range infoOf(t).fields {
+			l.hasQuoted = l.hasQuoted || f.quoted
 			l.visit(f.typ, seen)
 		}
 	case reflect.Interface:
@@ -114,6 +116,9 @@ func (l *layout) allocates(t reflect.Type, size int64) {
 
 // HasNumber reports whether the target holds an encoding/json.Number.
 func (t Target) HasNumber() bool { return t.hasNumber }
+
+// HasQuoted reports whether the target holds a field with the string option.
+func (t Target) HasQuoted() bool { return t.hasQuoted }
 
 // DecodedSize estimates the memory that data takes once it is decoded: its
 // text, and a Go value for each object and element. It counts punctuation inside

@@ -48,12 +48,9 @@ func (c *Codec[B]) Decode(ctx context.Context, r Receiver[B], doc Document[B], v
 	if err := d.adapt(ctx, reflect.New(out.Type().Elem())); d.failed {
 		return err
 	}
-	// An interface that was set beforehand can lead to types that no trial met.
-	last := d.run(out)
-	if !slices.ContainsFunc(last.missed, (*Value[B]).InMemory) {
-		return last.err
-	}
-	if err := d.join(ctx, last.missed, (*Value[B]).InMemory); err != nil {
+	// The target gets one pass. An interface that is set in it can lead to types
+	// that no trial met, so nothing is left to a hook that could go into the JSON.
+	if err := d.join(ctx, d.doc.Values, (*Value[B]).InMemory); err != nil {
 		return err
 	}
 	return d.run(out).err
@@ -283,7 +280,7 @@ func (d *decoder[B]) want(v *Value[B], kind Kind) error {
 func (d *decoder[B]) readText(dec *jsontext.Decoder, s *string) error {
 	v := d.next(dec)
 	switch {
-	case v == nil || isQuoted(dec.Options()):
+	case v == nil || jsonopt.IsQuoted(dec.Options()):
 		return errors.ErrUnsupported
 	case v.Kind != Text:
 		return d.want(v, Text)

@@ -181,20 +181,14 @@ func (e *encoder[B]) mayTakeOut(enc *jsontext.Encoder, size int) bool {
 // A hook returns errors.ErrUnsupported to leave a value to the library.
 
 func (e *encoder[B]) writeText(enc *jsontext.Encoder, s *string) error {
-	if !e.mayTakeOut(enc, len(*s)) {
+	if !e.mayTakeOut(enc, len(*s)) || jsonopt.IsQuoted(enc.Options()) {
 		return errors.ErrUnsupported
 	}
-	// The library refuses invalid text by its path, and knows `json:",string"`.
-	if isQuoted(enc.Options()) || !utf8.ValidString(*s) {
-		return errors.ErrUnsupported
+	if !utf8.ValidString(*s) {
+		return e.fail(fmt.Errorf("at %.200q: invalid UTF-8", e.nextPath()))
 	}
 	readOnly := unsafe.Slice(unsafe.StringData(*s), len(*s))
 	return e.takeOutData(Text, readOnly)
-}
-
-func isQuoted(options json.Options) bool {
-	quoted, _ := json.GetOption(options, json.StringifyNumbers)
-	return quoted
 }
 
 func (e *encoder[B]) writeBytes(enc *jsontext.Encoder, b *[]byte) error {
