@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -15,7 +14,6 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/claimbus/claimbus/bus/rabbitmq"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/bus/transport/transporttest"
 	"github.com/claimbus/claimbus/internal/testsvc"
@@ -36,27 +34,33 @@ func TestBroker(t *testing.T) {
 
 func driverTests() map[string]func(*fixture) {
 	return map[string]func(*fixture){
-		"OthersReadOurMessages": testOthersReadOurMessages,
-		"WeReadTheirMessages":   testWeReadTheirMessages,
-		"ExistingResources":     testExistingResources,
-		"NoSubscriber":          testNoSubscriber,
-		"Unsubscribe":           testUnsubscribe,
-		"FullQueue":             testFullQueue,
-		"DeletedQueue":          testDeletedQueue,
-		"DelayQueues":           testDelayQueues,
-		"LongNames":             testLongNames,
-		"Inspect":               testInspect,
-		"WrongLogin":            testWrongLogin,
-		"SettlingOutOfOrder":    testSettlingOutOfOrder,
-		"DeliveryCount":         testDeliveryCount,
-		"PrefetchChanges":       testPrefetchChanges,
-		"OneWriteForABatch":     testOneWriteForABatch,
-		"Outage":                testOutage,
-		"CutDuringLogin":        testCutDuringLogin,
-		"SilentNetwork":         testSilentNetwork,
-		"BlockedWrite":          testBlockedWrite,
-		"StaleAcknowledgement":  testStaleAcknowledgement,
-		"SecondGreeting":        testSecondGreeting,
+		"OthersReadOurMessages":  testOthersReadOurMessages,
+		"WeReadTheirMessages":    testWeReadTheirMessages,
+		"ExistingResources":      testExistingResources,
+		"NoSubscriber":           testNoSubscriber,
+		"Unsubscribe":            testUnsubscribe,
+		"NewQueues":              testNewQueues,
+		"Properties":             testProperties,
+		"CancelledConsumer":      testCancelledConsumer,
+		"StreamIsRefused":        testStreamIsRefused,
+		"RefusedConsumerTimeout": testRefusedConsumerTimeout,
+		"InspectDelayQueues":     testInspectDelayQueues,
+		"FullQueue":              testFullQueue,
+		"DeletedQueue":           testDeletedQueue,
+		"DelayQueues":            testDelayQueues,
+		"LongNames":              testLongNames,
+		"Inspect":                testInspect,
+		"WrongLogin":             testWrongLogin,
+		"SettlingOutOfOrder":     testSettlingOutOfOrder,
+		"DeliveryCount":          testDeliveryCount,
+		"PrefetchChanges":        testPrefetchChanges,
+		"OneWriteForABatch":      testOneWriteForABatch,
+		"Outage":                 testOutage,
+		"CutDuringLogin":         testCutDuringLogin,
+		"SilentNetwork":          testSilentNetwork,
+		"BlockedWrite":           testBlockedWrite,
+		"StaleAcknowledgement":   testStaleAcknowledgement,
+		"SecondGreeting":         testSecondGreeting,
 	}
 }
 
@@ -267,17 +271,7 @@ func (c countingConn) Write(p []byte) (int, error) {
 
 func testOneWriteForABatch(f *fixture) {
 	var writes atomic.Int64
-	config := rabbitmq.Config{Heartbeat: time.Minute, Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, network, address)
-		return countingConn{conn, &writes}, err
-	}}
-	uri, err := amqp.ParseURI(f.url)
-	f.must(err)
-	config.Hosts = []string{net.JoinHostPort(uri.Host, strconv.Itoa(uri.Port))}
-	config.Username, config.Password, config.VirtualHost = uri.Username, uri.Password, uri.Vhost
-	tr, err := rabbitmq.New(config)
-	f.must(err)
-	defer tr.Close()
+	tr := f.openOver(func(conn net.Conn) net.Conn { return countingConn{conn, &writes} })
 
 	q := f.queue(f.open())
 	f.must(send(f.ctx, tr, q, message(10))...)

@@ -45,6 +45,10 @@ type Config struct {
 	// ConnectionName starts the names that the broker shows for the
 	// connections. The default is "claimbus".
 	ConnectionName string
+	// TrustNewQueues spares the first send to each queue or topic a wait of 1.5
+	// seconds. It is safe on a cluster, and where nothing is sent to a queue in
+	// the first seconds after another process created it.
+	TrustNewQueues bool
 	// Dial replaces [net.Dialer.DialContext], for a tunnel or a proxy.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
@@ -107,6 +111,7 @@ func configFromURL(u *url.URL) (Config, error) {
 		Heartbeat:      time.Duration(params.Int("heartbeat", 10)) * time.Second,
 		ConnectTimeout: time.Duration(params.Int("connection_timeout", 0)) * time.Millisecond,
 		ConnectionName: params.String("connection_name", ""),
+		TrustNewQueues: params.Bool("trust_new_queues", false),
 	}
 	c.Password, _ = u.User.Password()
 	mechanism := strings.ToLower(params.String("auth_mechanism", "plain"))

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/claimbus/claimbus/bus/transport"
 )
@@ -22,13 +23,24 @@ type connection struct {
 	alarm   atomic.Pointer[string] // why the broker is not reading, if it is not
 	watched chan struct{}          // closed when the client has shut down
 
-	idle     chan *publisher
+	// Receivers and idle publishers keep their channels, so they get half at
+	// most. Everything else can then wait its turn for one.
+	channels  chan struct{} // holds a value for each that is open
+	receivers *semaphore.Weighted
+	idle      chan *publisher
+
 	limit    atomic.Int64 // a larger body would be refused
 	accepted atomic.Int64 // a body of this size was confirmed
 }
 
 func newConnection(client *amqp.Connection, s *socket) *connection {
-	c := &connection{client: client, socket: s, watched: make(chan struct{}), idle: make(chan *publisher, 8*concurrency)}
+	most := int(client.Config.ChannelMax)
+	c := &connection{
+		client: client, socket: s, watched: make(chan struct{}),
+		channels:  make(chan struct{}, most),
+		receivers: semaphore.NewWeighted(int64(max(most/2, 1))),
+		idle:      make(chan *publisher, min(8*concurrency, most/2)),
+	}
 	c.limit.Store(assumedLimit)
 	blocks := client.NotifyBlocked(make(chan amqp.Blocking, 1))
 	go func() {
@@ -71,9 +83,15 @@ type channel struct {
 }
 
 // openChannel can block for as long as the connection lives; see await.
-func (c *connection) openChannel() (*channel, error) {
+func (c *connection) openChannel(ctx context.Context) (*channel, error) {
+	select {
+	case c.channels <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 	opened, err := c.client.Channel()
 	if err != nil {
+		<-c.channels
 		return nil, err
 	}
 	ch := &channel{Channel: opened, closed: make(chan struct{}), reason: amqp.ErrClosed}
@@ -83,6 +101,7 @@ func (c *connection) openChannel() (*channel, error) {
 		if reason := <-reasons; reason != nil {
 			ch.reason = reason
 		}
+		<-c.channels
 	}()
 	return ch, nil
 }
@@ -96,12 +115,12 @@ func (ch *channel) whyClosed() error {
 // withChannel gives use a channel of its own, because a refusal closes it.
 func (c *connection) withChannel(ctx context.Context, use func(*amqp.Channel) error) error {
 	return await(ctx, func() error {
-		ch, err := c.client.Channel()
+		ch, err := c.openChannel(ctx)
 		if err != nil {
 			return err
 		}
 		defer ch.Close()
-		return use(ch)
+		return use(ch.Channel)
 	}, nil)
 }
 
@@ -129,6 +148,9 @@ func await(ctx context.Context, calls func() error, undo func()) error {
 	}()
 	select {
 	case err := <-result:
+		if err != nil && ctx.Err() != nil {
+			return ctx.Err()
+		}
 		return explain(err)
 	case <-ctx.Done():
 		return ctx.Err()

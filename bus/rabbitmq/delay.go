@@ -1,7 +1,9 @@
 package rabbitmq
 
 import (
+	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,21 +22,102 @@ var delaySteps = []time.Duration{
 	time.Minute, 3 * time.Minute, 10 * time.Minute, time.Hour, 6 * time.Hour, 24 * time.Hour,
 }
 
-// delayStep rounds a delay down to a step, or up to the first.
+// delayStep rounds a delay down to a step, or up to the first. No delay is zero.
 func delayStep(delay time.Duration) time.Duration {
-	above, _ := slices.BinarySearch(delaySteps, delay+1)
-	return delaySteps[max(above-1, 0)]
+	if delay <= 0 {
+		return 0
+	}
+	at, exact := slices.BinarySearch(delaySteps, delay)
+	if exact {
+		return delay
+	}
+	return delaySteps[max(at-1, 0)]
 }
 
-// destination is where to publish a message.
-func destination(to transport.Address, delay time.Duration) (exchange, key string) {
-	switch {
-	case to.Topic:
-		return to.Name, to.Name
-	case delay > 0:
-		return "", delayQueueName(to.Name, delayStep(delay))
+// standIns are the steps to use while a step's queue is out of service, best
+// first. A shorter one costs hops, and a longer one makes the message late.
+func standIns(step time.Duration) []time.Duration {
+	const mostShorter, longest = 3, time.Minute
+	at := slices.Index(delaySteps, step)
+	others := slices.Clone(delaySteps[max(at-mostShorter, 0):at])
+	slices.Reverse(others)
+	for _, longer := range delaySteps[at+1:] {
+		if longer <= longest {
+			others = append(others, longer)
+		}
 	}
-	return "", to.Name
+	return others
+}
+
+// sendDelayed goes round a delay queue that is silent, or for which the virtual
+// host has no room.
+func (t *Transport) sendDelayed(ctx context.Context, queue string, step time.Duration, msgs []transport.Outgoing, errs []error) {
+	t.sendToStep(ctx, queue, step, msgs, errs)
+	for _, other := range standIns(step) {
+		sendAgain(msgs, errs, func(msgs []transport.Outgoing, errs []error) {
+			t.sendToStep(ctx, queue, other, msgs, errs)
+		}, errSilent, errQueueLimit)
+	}
+}
+
+// sendToStep creates a delay queue when a message finds it missing, so there is
+// no list of them to go stale.
+func (t *Transport) sendToStep(ctx context.Context, queue string, step time.Duration, msgs []transport.Outgoing, errs []error) {
+	name := delayQueueName(queue, step)
+	t.publishWatched(ctx, name, msgs, errs)
+	sendAgain(msgs, errs, func(msgs []transport.Outgoing, errs []error) {
+		if err := t.createDelayQueue(ctx, queue, step); err != nil {
+			transport.FailAll(errs, err)
+			return
+		}
+		t.publishWatched(ctx, name, msgs, errs)
+	}, transport.ErrNoRoute)
+}
+
+// publishWatched fails with errSilent where publish would hang, or would be
+// rejected again and again.
+func (t *Transport) publishWatched(ctx context.Context, queue string, msgs []transport.Outgoing, errs []error) {
+	published := false
+	silence := t.watch(ctx, queue, func(ctx context.Context) {
+		t.publish(ctx, transport.Address{Name: queue}, msgs, errs)
+		published = true
+	})
+	if !published {
+		transport.FailAll(errs, silence)
+		return
+	}
+	if slices.ContainsFunc(errs, func(err error) bool { return errors.Is(err, errRejected) }) {
+		// A queue that is merely full still answers.
+		if err := t.probe(ctx, queue); errors.Is(err, transport.ErrUnavailable) {
+			silence = t.silent.add(queue)
+		}
+	}
+	for i, err := range errs {
+		if silence != nil && err != nil {
+			errs[i] = unconfirmed(silence)
+		}
+	}
+}
+
+// createDelayQueue fails with [errors.ErrUnsupported] if it may not. The bus then
+// sends the message at once, and its endpoint does the waiting.
+func (t *Transport) createDelayQueue(ctx context.Context, queue string, step time.Duration) error {
+	c, err := t.receiving.Get(ctx)
+	if err != nil {
+		return err
+	}
+	if err := c.withChannel(ctx, mainQueue(queue).find); err != nil && !errors.Is(err, transport.ErrDenied) {
+		return err
+	}
+	delay := delayQueue(queue, step)
+	_, err = t.ensureQueue(ctx, c, delay)
+	switch {
+	case errors.Is(err, transport.ErrNoRoute):
+		return fmt.Errorf("%w: the delay queue %q is missing, and declaring is turned off", errors.ErrUnsupported, delay.name)
+	case errors.Is(err, transport.ErrDenied) && brokerError(err) != nil:
+		return fmt.Errorf("%w: the delay queue %q is missing, and the user may not create it: %w", errors.ErrUnsupported, delay.name, brokerError(err))
+	}
+	return err
 }
 
 func delayQueueName(queue string, step time.Duration) string {

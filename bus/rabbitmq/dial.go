@@ -16,9 +16,10 @@ const largestFrame = 128 << 10
 
 // dialer connects to a cluster. Its dial never runs twice at once.
 type dialer struct {
-	config Config
-	name   string
-	next   int // the host to try first
+	config    Config
+	name      string
+	connected func(*connection) // if not nil, runs before a connection is used
+	next      int               // the host to try first
 }
 
 // dial tries each host once, starting after the one that it last used.
@@ -29,6 +30,9 @@ func (d *dialer) dial(ctx context.Context) (*connection, error) {
 		d.next = (d.next + 1) % len(d.config.Hosts)
 		c, err := d.dialHost(ctx, host)
 		if err == nil {
+			if d.connected != nil {
+				d.connected(c)
+			}
 			return c, nil
 		}
 		errs = append(errs, fmt.Errorf("connect to RabbitMQ at %s: %w", host, explain(err)))

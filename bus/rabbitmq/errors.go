@@ -7,58 +7,70 @@ import (
 	"net"
 	"regexp"
 	"strconv"
-	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/claimbus/claimbus/bus/transport"
 )
 
-// explanations turn the broker's replies into plain words. The first whose code
-// and text match holds; a code of zero matches any. A nil kind means that
-// trying again will not help.
-var explanations = []struct {
+var (
+	errQueueLimit      = fmt.Errorf("%w: RabbitMQ has no room for another queue", transport.ErrUnavailable)
+	errInvalidArgument = fmt.Errorf("%w: RabbitMQ refused an argument", transport.ErrUnavailable)
+	errOtherSettings   = errors.New("the queue or exchange exists with other settings")
+)
+
+// explanation turns a reply of the broker into a kind and plain words.
+type explanation struct {
 	code    int
-	text    string
+	text    *regexp.Regexp
 	kind    error
 	meaning string
-}{
-	{amqp.FrameError, "1342177289", transport.ErrUnavailable, "RabbitMQ got a second AMQP greeting on an open connection, and read it as a frame of 1342177289 bytes; no message was too large, so look for a proxy that joins connections"},
-	{amqp.FrameError, "frame_too_large", transport.ErrUnavailable, "RabbitMQ got a frame over its frame_max"},
-	{amqp.AccessRefused, "Login was refused", transport.ErrDenied, "RabbitMQ refused the user name, password or certificate"},
-	{amqp.AccessRefused, "only connect via localhost", transport.ErrDenied, "RabbitMQ lets this user in from its own machine only"},
-	{amqp.AccessRefused, "exclusive use", transport.ErrUnavailable, "another consumer has the queue to itself"},
-	{amqp.AccessRefused, "reserved prefix", transport.ErrDenied, `RabbitMQ keeps names that start with "amq." for itself`},
-	{amqp.AccessRefused, "", transport.ErrDenied, "the RabbitMQ user lacks a permission"},
-	{amqp.NotAllowed, "limit", transport.ErrUnavailable, "RabbitMQ has reached a limit on connections, channels or consumers"},
-	{amqp.NotAllowed, "vhost", transport.ErrDenied, "the virtual host does not exist, or the user may not use it"},
-	{amqp.NotFound, "- no queue ", transport.ErrNoRoute, "RabbitMQ does not have the queue"},
-	{amqp.NotFound, "- no exchange ", transport.ErrNoRoute, "RabbitMQ does not have the topic's exchange"},
-	{amqp.NotFound, "", transport.ErrUnavailable, "the RabbitMQ node that holds the queue is down"},
-	{amqp.ResourceLocked, "", transport.ErrDenied, "the queue is kept for another connection or consumer"},
-	{amqp.PreconditionFailed, "acknowledgement on channel", transport.ErrUnavailable, "a message was held for longer than RabbitMQ's consumer_timeout; raise that above the longest handler"},
-	{amqp.PreconditionFailed, "inequivalent arg", nil, "the queue or exchange exists with other settings"},
-	{amqp.PreconditionFailed, "", nil, "RabbitMQ refused the request"},
-	{amqp.NotImplemented, "", errors.ErrUnsupported, "RabbitMQ cannot do this with a queue of this type"},
-	{amqp.ConnectionForced, "", transport.ErrUnavailable, "RabbitMQ closed the connection, for a shutdown or at an operator's request"},
-	{0, "", transport.ErrUnavailable, "RabbitMQ failed"},
 }
 
-// explain gives an error of the client or the network its kind and meaning.
+func explains(code int, text string, kind error, meaning string) explanation {
+	return explanation{code, regexp.MustCompile(text), kind, meaning}
+}
+
+// explanations are tried in order. Replies quote users' names, so a pattern
+// that leads to anything but waiting is anchored, or takes in a quotation mark.
+var explanations = []explanation{
+	explains(amqp.FrameError, `1342177289`, transport.ErrUnavailable, "RabbitMQ got a second AMQP greeting on an open connection, and read it as a frame of 1342177289 bytes; no message was too large, so look for a proxy that joins connections"),
+	explains(amqp.FrameError, `frame_too_large`, transport.ErrUnavailable, "RabbitMQ got a frame over its frame_max"),
+	explains(amqp.AccessRefused, `- Login was refused`, transport.ErrDenied, "RabbitMQ refused the user name, password or certificate"),
+	explains(amqp.AccessRefused, `only connect via localhost$`, transport.ErrDenied, "RabbitMQ lets this user in from its own machine only"),
+	explains(amqp.AccessRefused, `in exclusive use$`, transport.ErrUnavailable, "another consumer has the queue to itself"),
+	explains(amqp.AccessRefused, `' contains reserved prefix`, transport.ErrDenied, `RabbitMQ keeps names that start with "amq." for itself`),
+	explains(amqp.AccessRefused, `^ACCESS_REFUSED - queue limit in`, errQueueLimit, "raise max-queues, or delete queues that are not used"), // LavinMQ
+	explains(amqp.AccessRefused, ``, transport.ErrDenied, "the RabbitMQ user lacks a permission"),
+	explains(amqp.NotAllowed, `(is|has) reached|reached max`, transport.ErrUnavailable, "RabbitMQ has reached a limit on connections, channels or consumers"),
+	explains(amqp.NotAllowed, `^NOT_ALLOWED - (vhost .* not found|access to vhost '.*' refused for user '.*')$`, transport.ErrDenied, "the virtual host does not exist, or the user may not use it"),
+	// The second form of each is LavinMQ's.
+	explains(amqp.NotFound, `^NOT_FOUND - (no queue '|Queue '.*' (doesn't exists?|not declared|not found)$)`, transport.ErrNoRoute, "RabbitMQ does not have the queue"),
+	explains(amqp.NotFound, `^NOT_FOUND - ([Nn]o exchange '|Exchange '.*' (doesn't exists?|not found)$)`, transport.ErrNoRoute, "RabbitMQ does not have the topic's exchange"),
+	explains(amqp.NotFound, `is down or inaccessible|has crashed|process is stopped`, transport.ErrUnavailable, "the RabbitMQ node that holds the queue is down"),
+	explains(amqp.ResourceLocked, ``, transport.ErrDenied, "the queue is kept for another connection or consumer"),
+	explains(amqp.PreconditionFailed, `acknowledgement on channel`, transport.ErrUnavailable, "a message was held for longer than RabbitMQ's consumer_timeout; raise that above the longest handler"),
+	explains(amqp.PreconditionFailed, `queue limit in`, errQueueLimit, "raise max-queues, or delete queues that are not used"),
+	explains(amqp.PreconditionFailed, `^PRECONDITION_FAILED - inequivalent arg '`, errOtherSettings, "RabbitMQ refused to declare it again"),
+	explains(amqp.PreconditionFailed, `^PRECONDITION_FAILED - invalid arg 'x-priority'`, errors.ErrUnsupported, "the queue is a stream, from which an endpoint would miss messages; receive from a quorum queue"),
+	explains(amqp.PreconditionFailed, `^PRECONDITION_FAILED - invalid arg '`, errInvalidArgument, "this version or type of queue does not take it"),
+	explains(amqp.NotImplemented, `^NOT_IMPLEMENTED - basic.get not supported`, errors.ErrUnsupported, "RabbitMQ cannot do this with a queue of this type"),
+	explains(amqp.ConnectionForced, ``, transport.ErrUnavailable, "RabbitMQ closed the connection, for a shutdown or at an operator's request"),
+}
+
+// explain gives an error of the client or the network its kind and meaning. What
+// it does not know is an outage, in the broker's own words.
 func explain(err error) error {
 	if err == nil {
 		return nil
 	}
 	if reply := brokerError(err); reply != nil {
 		for _, e := range explanations {
-			if (e.code != 0 && e.code != reply.Code) || !strings.Contains(reply.Reason, e.text) {
-				continue
+			if e.code == reply.Code && e.text.MatchString(reply.Reason) {
+				return fmt.Errorf("%w: %s: %w", e.kind, e.meaning, err)
 			}
-			if e.kind == nil {
-				return fmt.Errorf("%s: %w", e.meaning, err)
-			}
-			return fmt.Errorf("%w: %s: %w", e.kind, e.meaning, err)
 		}
+		return fmt.Errorf("%w: RabbitMQ answered: %w", transport.ErrUnavailable, err)
 	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return fmt.Errorf("%w: the broker's certificate is not trusted; check cacertfile and the host name: %w", transport.ErrDenied, err)

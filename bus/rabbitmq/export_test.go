@@ -1,3 +1,6 @@
 package rabbitmq
 
-var Explain = explain
+var (
+	Explain       = explain
+	DeliveryCount = deliveryCount
+)

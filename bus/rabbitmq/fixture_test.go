@@ -1,10 +1,13 @@
 package rabbitmq_test
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
+	"net"
 	"net/url"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -97,6 +100,44 @@ func (f *fixture) open() *rabbitmq.Transport {
 	f.must(err)
 	f.Cleanup(func() { _ = tr.Close() })
 	return tr.(*rabbitmq.Transport)
+}
+
+// openOver opens a transport whose sockets are wrapped.
+func (f *fixture) openOver(wrap func(net.Conn) net.Conn) *rabbitmq.Transport {
+	f.Helper()
+	uri, err := amqp.ParseURI(f.url)
+	f.must(err)
+	tr, err := rabbitmq.New(rabbitmq.Config{
+		Hosts:    []string{net.JoinHostPort(uri.Host, strconv.Itoa(uri.Port))},
+		Username: uri.Username, Password: uri.Password, VirtualHost: uri.Vhost, Heartbeat: time.Minute,
+		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, address)
+			if err != nil {
+				return nil, err
+			}
+			return wrap(conn), nil
+		},
+	})
+	f.must(err)
+	f.Cleanup(func() { _ = tr.Close() })
+	return tr
+}
+
+// rewriting changes what is written, to make the broker act as a later version.
+func rewriting(change func([]byte) []byte) func(net.Conn) net.Conn {
+	return func(conn net.Conn) net.Conn { return rewritingConn{conn, change} }
+}
+
+type rewritingConn struct {
+	net.Conn
+	change func([]byte) []byte
+}
+
+func (c rewritingConn) Write(p []byte) (int, error) { return c.Conn.Write(c.change(bytes.Clone(p))) }
+
+// as returns the fixture with another user.
+func (f *fixture) as(user *url.Userinfo) *fixture {
+	return f.with(func(u *url.URL) { u.User = user })
 }
 
 // queue declares a queue, and removes it when the test ends.

@@ -5,16 +5,19 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus/transport"
 )
 
 // Inspect implements [transport.Inspector]. It sees the arguments that the
-// queue was declared with. AMQP does not show policies.
+// queue and its delay queues were declared with, and whether those answer. AMQP
+// does not show policies.
 func (t *Transport) Inspect(ctx context.Context, queue string) ([]blobstore.Finding, error) {
 	if err := checkNames(queue); err != nil {
 		return nil, err
@@ -23,21 +26,71 @@ func (t *Transport) Inspect(ctx context.Context, queue string) ([]blobstore.Find
 	if err != nil {
 		return nil, err
 	}
-	if err := c.withChannel(ctx, mainQueue(queue).find); err != nil {
+	found, err := inspectSettings(ctx, c, queue)
+	if err != nil {
 		return nil, err
 	}
-	s, err := discoverSettings(ctx, c, queue)
-	if errors.Is(err, transport.ErrDenied) || (brokerError(err) != nil && !errors.Is(err, transport.ErrUnavailable)) {
-		return []blobstore.Finding{{
-			Problem: fmt.Sprintf("the settings of queue %q could not be read: %v", queue, err),
-			Fix:     "check them with rabbitmqctl list_queues name type durable arguments policy",
-		}}, nil
+	ofSteps := make([][]blobstore.Finding, len(delaySteps))
+	var all errgroup.Group
+	for i, step := range delaySteps {
+		all.Go(func() (err error) {
+			ofSteps[i], err = t.inspectDelayQueue(ctx, c, delayQueue(queue, step))
+			return err
+		})
 	}
-	if err != nil {
+	if err := all.Wait(); err != nil {
+		return nil, err
+	}
+	return append(found, slices.Concat(ofSteps...)...), nil
+}
+
+func inspectSettings(ctx context.Context, c *connection, queue string) ([]blobstore.Finding, error) {
+	var s queueSettings
+	err := c.withChannel(ctx, mainQueue(queue).find)
+	if err == nil {
+		s, err = discoverSettings(ctx, c, queue)
+	}
+	reply := brokerError(err)
+	switch {
+	case errors.Is(err, transport.ErrDenied) || (reply != nil && reply.Code == amqp.PreconditionFailed):
+		return unreadable(queue, err), nil
+	case err != nil:
 		return nil, err
 	}
 	version, _ := c.client.Properties["version"].(string)
 	return s.findings(queue, version), nil
+}
+
+func (t *Transport) inspectDelayQueue(ctx context.Context, c *connection, q quorumQueue) ([]blobstore.Finding, error) {
+	_, err := t.Ready(ctx, q.name)
+	if err == nil {
+		err = c.withChannel(ctx, q.create) // it exists, so this only compares
+	}
+	switch {
+	case err == nil || errors.Is(err, transport.ErrNoRoute):
+		return nil, nil
+	case errors.Is(err, errSilent):
+		return []blobstore.Finding{{
+			Problem:   fmt.Sprintf("delay queue %q does not answer, so it delivers nothing", q.name),
+			Fix:       silenceFix,
+			DropsData: true,
+		}}, nil
+	case errors.Is(err, errOtherSettings):
+		return []blobstore.Finding{{
+			Problem: fmt.Sprintf("delay queue %q may lose or keep its messages: %s", q.name, brokerError(err).Reason),
+			Fix:     "once it is empty, declare it as claimbus topology prints it",
+		}}, nil
+	case errors.Is(err, transport.ErrDenied):
+		return unreadable(q.name, err), nil
+	}
+	return nil, err
+}
+
+func unreadable(queue string, cause error) []blobstore.Finding {
+	return []blobstore.Finding{{
+		Problem: fmt.Sprintf("the settings of queue %q could not be read: %v", queue, cause),
+		Fix:     "check them with rabbitmqctl list_queues name type durable arguments policy",
+	}}
 }
 
 // queueSettings are what a queue was declared with.
@@ -99,7 +152,7 @@ func (s queueSettings) findings(queue, brokerVersion string) []blobstore.Finding
 	check(has("x-message-ttl"), lost, fmt.Sprintf("removes messages after %v ms", s.args["x-message-ttl"]), "declare it without x-message-ttl")
 	check((has("x-max-length") || has("x-max-length-bytes")) && kind != "stream" && (!has("x-overflow") || s.args["x-overflow"] == "drop-head"),
 		lost, "removes its oldest messages when it is full", "set x-overflow to reject-publish")
-	check(kind == "stream", true, "is a stream: an endpoint misses what arrives while it is not reading", "receive from a quorum queue")
+	check(kind == "stream", true, "is a stream: an endpoint would miss what arrives while it is not reading", "receive from a quorum queue")
 	check(kind == nil || kind == "classic", false, "is a classic queue: it is lost with its node's disk", "use a quorum queue")
 
 	var major, minor int

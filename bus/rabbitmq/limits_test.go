@@ -34,15 +34,18 @@ func TestRestrictedBroker(t *testing.T) {
 	t.Parallel()
 	secure := testsvc.NewRabbitMQTLS(t)
 	broker := testsvc.StartRabbitMQ(t, append(secure.Config,
-		"frame_max = 8192", "max_message_size = 100000", "consumer_timeout = 1000")...)
+		"frame_max = 8192", "channel_max = 16", "max_message_size = 100000", "consumer_timeout = 1000")...)
 	broker.Ctl(t, "eval", "application:set_env(rabbit, channel_tick_interval, 500).") // how often it checks the timeout
 	together(t, broker.URL, map[string]func(*fixture){
-		"SmallFrames": testSmallFrames,
-		"LowLimit":    testLowLimit,
-		"Refit":       testRefit,
-		"LongHandler": testLongHandler,
-		"TLS":         func(f *fixture) { testTLS(f, secure) },
-		"Permissions": func(f *fixture) { testPermissions(f, broker) },
+		"SmallFrames":   testSmallFrames,
+		"LowLimit":      testLowLimit,
+		"Refit":         testRefit,
+		"LongHandler":   testLongHandler,
+		"TLS":           func(f *fixture) { testTLS(f, secure) },
+		"Conversation":  testConversation,
+		"ManyReceivers": func(f *fixture) { testManyReceivers(f, 50) },
+		"QueueLimit":    func(f *fixture) { testQueueLimit(f, broker) },
+		"Permissions":   func(f *fixture) { testPermissions(f, broker) },
 	})
 }
 
@@ -137,26 +140,6 @@ func testTLS(f *fixture, secure testsvc.RabbitMQTLS) {
 		}
 		return errors.Is(err, transport.ErrDenied)
 	})
-}
-
-// testPermissions uses the patterns that the documentation gives.
-func testPermissions(f *fixture, broker *testsvc.RabbitMQ) {
-	const own = `scans(\.claimbus-delay\..*)?|scanned`
-	broker.Ctl(f, "add_user", "worker", "secret")
-	broker.Ctl(f, "set_permissions", "worker", "^("+own+")$", `^(`+own+`|amq\.default)$`, "^("+own+")$")
-	tr := f.with(func(u *url.URL) { u.User = url.UserPassword("worker", "secret") }).open()
-
-	q := transport.Address{Name: "scans"}
-	f.must(tr.Declare(f.ctx, q.Name, []string{"scanned"}))
-	f.must(send(f.ctx, tr, q, message(1), delayed(time.Second))...)
-	f.must(send(f.ctx, tr, transport.Address{Name: "scanned", Topic: true}, message(1))...)
-	r := f.receiver(tr, q, 3)
-
-	f.wantError(tr.Declare(f.ctx, "other", nil), transport.ErrDenied)
-	for _, err := range send(f.ctx, tr, transport.Address{Name: "amq.fanout", Topic: true}, messages(3)...) {
-		f.wantError(err, transport.ErrDenied)
-	}
-	f.must(f.settle(r, transport.Ack, f.receive(r, 3)...))
 }
 
 // testRefit sends through the bus, which must learn a limit lower than its own.

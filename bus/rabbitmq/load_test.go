@@ -34,13 +34,15 @@ type service struct {
 	store *blobstore.Store
 }
 
-func (f *fixture) service() *service {
+func (f *fixture) service() *service { return f.serviceWith(bus.Config{Store: memstore.New()}) }
+
+func (f *fixture) serviceWith(config bus.Config) *service {
 	f.Helper()
-	store := memstore.New()
-	b, err := bus.Open(f.ctx, bus.Config{TransportURL: f.url, Store: store, ShutdownTimeout: 5 * time.Second, Logger: slog.New(slog.DiscardHandler)})
+	config.TransportURL, config.ShutdownTimeout, config.Logger = f.url, 5*time.Second, slog.New(slog.DiscardHandler)
+	b, err := bus.Open(f.ctx, config)
 	f.must(err)
 	f.Cleanup(func() { _ = b.Close() })
-	return &service{fixture: f, bus: b, store: store}
+	return &service{fixture: f, bus: b, store: config.Store}
 }
 
 // run runs an endpoint until stop is called, or the test ends.

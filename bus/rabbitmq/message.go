@@ -17,6 +17,9 @@ const (
 	// framedType marks a body that is a whole envelope, from transport.Frame.
 	framedType = "application/vnd.claimbus.frame"
 
+	// directReplyTo closes a channel that names it and does not consume from it.
+	directReplyTo = "amq.rabbitmq.reply-to"
+
 	maxShortString = 255
 	smallestFrame  = 4096
 	// frameReserve covers a header frame's fixed fields, and the headers that
@@ -35,7 +38,8 @@ func fitsNatively(e *transport.Envelope, frameSize int) bool {
 		!isShortString(e.ID) || !isShortString(e.Type) || !isShortString(e.ContentType) {
 		return false
 	}
-	size := frameReserve + len(e.ID) + len(e.Type) + len(e.ContentType)
+	correlation, replyTo := properties(e)
+	size := frameReserve + len(e.ID) + len(e.Type) + len(e.ContentType) + len(correlation) + len(replyTo)
 	for name, value := range e.Headers {
 		size += headerOverhead + len(name) + len(value)
 		// The broker routes by CC and BCC.
@@ -49,6 +53,19 @@ func fitsNatively(e *transport.Envelope, frameSize int) bool {
 
 func isShortString(s string) bool { return len(s) <= maxShortString && utf8.ValidString(s) }
 
+// properties are e's correlation_id and reply_to. One that AMQP cannot take is
+// empty, and travels in its header alone.
+func properties(e *transport.Envelope) (correlation, replyTo string) {
+	// Correlation IDs are often raw bytes.
+	if id := e.Headers[transport.CorrelationHeader]; len(id) <= maxShortString {
+		correlation = id
+	}
+	if queue := e.Headers[transport.ReplyToHeader]; isShortString(queue) && queue != directReplyTo {
+		replyTo = queue
+	}
+	return correlation, replyTo
+}
+
 // isBookkeeping reports whether the broker writes this header itself.
 func isBookkeeping(name string) bool {
 	return name == "x-death" || name == "x-delivery-count" || name == "x-acquired-count" ||
@@ -58,6 +75,7 @@ func isBookkeeping(name string) bool {
 // encode fills headers, which the result uses, in place of allocating a table.
 func encode(e *transport.Envelope, frameSize int, headers amqp.Table) amqp.Publishing {
 	p := amqp.Publishing{DeliveryMode: amqp.Persistent}
+	p.CorrelationId, p.ReplyTo = properties(e)
 	if !fitsNatively(e, frameSize) {
 		p.ContentType, p.Body = framedType, transport.Frame(e)
 		if isShortString(e.ID) {
@@ -74,6 +92,25 @@ func encode(e *transport.Envelope, frameSize int, headers amqp.Table) amqp.Publi
 }
 
 func decode(d *amqp.Delivery) (transport.Envelope, error) {
+	e, err := decodeEnvelope(d)
+	addHeader(&e, transport.CorrelationHeader, d.CorrelationId)
+	addHeader(&e, transport.ReplyToHeader, d.ReplyTo)
+	addHeader(&e, transport.EncodingHeader, d.ContentEncoding)
+	return e, err
+}
+
+// addHeader adds a property's header, unless the message has its own.
+func addHeader(e *transport.Envelope, name, property string) {
+	if _, has := e.Headers[name]; has || property == "" {
+		return
+	}
+	if e.Headers == nil {
+		e.Headers = map[string]string{}
+	}
+	e.Headers[name] = property
+}
+
+func decodeEnvelope(d *amqp.Delivery) (transport.Envelope, error) {
 	if d.ContentType == framedType {
 		if e, framed, err := transport.Unframe(d.Body); framed {
 			if err != nil {
@@ -100,7 +137,10 @@ func deliveryCount(d *amqp.Delivery) int {
 	if !d.Redelivered {
 		return 1
 	}
-	if earlier, _ := d.Headers["x-delivery-count"].(int64); earlier > 0 {
+	// From RabbitMQ 4.3, a message that was released counts only as acquired.
+	failed, _ := d.Headers["x-delivery-count"].(int64)
+	acquired, _ := d.Headers["x-acquired-count"].(int64)
+	if earlier := max(failed, acquired); earlier > 0 {
 		return int(earlier) + 1
 	}
 	return 0

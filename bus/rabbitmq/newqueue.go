@@ -2,69 +2,105 @@ package rabbitmq
 
 import (
 	"context"
-	"fmt"
+	"strings"
+	"sync"
 	"time"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
 	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/internal/pause"
 )
 
-// savingTime outlasts the second that RabbitMQ takes to write a new quorum
-// queue's name to disk. It confirms messages meanwhile, and loses them all if it
-// crashes. So for that long, a confirm is not yet passed on.
-const savingTime = 1500 * time.Millisecond
+const (
+	// savingTime outlasts the second that RabbitMQ takes to write a new quorum
+	// queue's name to disk. It confirms messages meanwhile, and loses them all
+	// if it crashes.
+	savingTime = 1500 * time.Millisecond
+	// shortestRestart is less than any broker takes to stop and start.
+	shortestRestart = time.Second
+	// mostSightings bounds the memory. A forgotten address only waits again.
+	mostSightings = 1 << 15
+)
 
-// newQueue is a queue that this transport has just created.
-type newQueue struct {
-	done  chan struct{}
-	saved bool // set before done is closed
+// sightings tell which queues are old enough to be on disk. AMQP does not show
+// a queue's age, so any queue is as new as the moment at which this transport
+// first saw it. A topic stands for the queues that are bound to it.
+type sightings struct {
+	trustOthers bool // only the queues that this transport creates count as new
+
+	mu      sync.Mutex
+	first   map[transport.Address]time.Time
+	latest  time.Time // when the broker last answered
+	cluster string
 }
 
-// ensureQueue creates q if it is missing and ctx allows. It does not wait for
-// the broker to save it; awaitSaved does.
-func (t *Transport) ensureQueue(ctx context.Context, q quorumQueue) error {
-	c, err := t.receiving.Get(ctx)
-	if err != nil {
-		return err
-	}
-	return c.ensure(ctx, q.find, func(ch *amqp.Channel) error {
-		created := &newQueue{done: make(chan struct{})}
-		t.newQueues.Store(q.name, created)
-		err := q.create(ch)
-		go func() {
-			created.saved = err == nil && c.survives(savingTime)
-			close(created.done)
-			t.newQueues.CompareAndDelete(q.name, created)
-		}()
-		return err
-	})
-}
-
-// survives reports whether the broker still answers after d.
-func (c *connection) survives(d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return c.roundTrip(context.Background()) == nil
-	case <-c.watched:
-		return false
+// connected forgets everything unless c certainly reaches the same broker as
+// before. One that was replaced has new queues under the old names.
+func (s *sightings) connected(c *connection) {
+	cluster, _ := c.client.Properties["cluster_name"].(string)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if cluster != s.cluster || time.Since(s.latest) > shortestRestart {
+		s.first, s.cluster = nil, cluster
 	}
 }
 
-// awaitSaved returns at once unless this transport has just created the queue.
-func (t *Transport) awaitSaved(ctx context.Context, queue string) error {
-	entry, _ := t.newQueues.Load(queue)
-	created, ok := entry.(*newQueue)
-	if !ok {
+// saw notes that the address exists, and returns when it will have been saved.
+func (s *sightings) saw(to transport.Address) (saved time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.latest = time.Now()
+	if _, known := s.first[to]; !known {
+		// A queue that the broker named, as for replies, is never a quorum queue.
+		if s.trustOthers || (!to.Topic && strings.HasPrefix(to.Name, "amq.")) {
+			return time.Time{}
+		}
+		s.add(to)
+	}
+	return s.first[to].Add(savingTime)
+}
+
+// renew notes that the address is being created.
+func (s *sightings) renew(to transport.Address) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.add(to)
+}
+
+// missed notes that the address was not there, and so is new if it appears.
+func (s *sightings) missed(to transport.Address) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.trustOthers {
+		delete(s.first, to)
+	}
+}
+
+func (s *sightings) add(to transport.Address) {
+	if s.first == nil {
+		s.first = map[transport.Address]time.Time{}
+	}
+	for other := range s.first {
+		if len(s.first) < mostSightings {
+			break
+		}
+		delete(s.first, other)
+	}
+	s.first[to] = time.Now()
+}
+
+// awaitSaved is for an address that c has just shown to exist, in answer to a
+// request made at asked. It returns once the broker has lived to save it.
+func (s *sightings) awaitSaved(ctx context.Context, c *connection, to transport.Address, asked time.Time) error {
+	saved := s.saw(to)
+	if asked.After(saved) {
 		return nil
 	}
-	select {
-	case <-created.done:
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := pause.For(ctx, time.Until(saved)); err != nil {
+		return err
 	}
-	if !created.saved {
-		return fmt.Errorf("%w: RabbitMQ may not have saved the new queue %q", transport.ErrUnavailable, queue)
+	if err := c.roundTrip(ctx); err != nil {
+		return err
 	}
+	s.saw(to)
 	return nil
 }

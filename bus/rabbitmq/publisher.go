@@ -28,7 +28,7 @@ type publisher struct {
 // flight is a message that was written.
 type flight struct {
 	index   int // in the batch
-	key, id string
+	id      string
 	body    []byte
 	confirm *amqp.DeferredConfirmation // nil if writing failed
 }
@@ -49,13 +49,13 @@ func (t *Transport) takePublisher(ctx context.Context) (*publisher, error) {
 			}
 		default:
 			p := &publisher{conn: c, headers: amqp.Table{}}
-			return p, await(ctx, p.open, p.release)
+			return p, await(ctx, func() error { return p.open(ctx) }, p.release)
 		}
 	}
 }
 
-func (p *publisher) open() (err error) {
-	if p.channel, err = p.conn.openChannel(); err != nil {
+func (p *publisher) open(ctx context.Context) (err error) {
+	if p.channel, err = p.conn.openChannel(ctx); err != nil {
 		return err
 	}
 	p.returns = p.channel.NotifyReturn(make(chan amqp.Return, maxBatch))
@@ -109,6 +109,10 @@ func (p *publisher) write(ctx context.Context, to transport.Address, msgs []tran
 	c := p.conn
 	c.socket.cork()
 	defer c.socket.uncork()
+	exchange := "" // the default one, which routes by the queue's name
+	if to.Topic {
+		exchange = to.Name
+	}
 	limit, safe := int(c.limit.Load()), int(c.accepted.Load())
 	for i := range msgs {
 		m := encode(&msgs[i].Envelope, c.client.Config.FrameSize, p.headers)
@@ -125,9 +129,8 @@ func (p *publisher) write(ctx context.Context, to transport.Address, msgs []tran
 			errs[i] = err
 			return i + 1
 		}
-		exchange, key := destination(to, msgs[i].Delay)
-		confirm, err := p.channel.PublishWithDeferredConfirm(exchange, key, true, false, m)
-		p.flights = append(p.flights, flight{index: i, key: key, id: m.MessageId, body: m.Body, confirm: confirm})
+		confirm, err := p.channel.PublishWithDeferredConfirm(exchange, to.Name, true, false, m)
+		p.flights = append(p.flights, flight{index: i, id: m.MessageId, body: m.Body, confirm: confirm})
 		if err != nil {
 			return i + 1
 		}
@@ -178,17 +181,17 @@ func (p *publisher) markReturned(to transport.Address, errs []error) {
 		for len(flights) > 0 {
 			f := flights[0]
 			flights = flights[1:]
-			if f.key == returned.RoutingKey && f.id == returned.MessageId && bytes.Equal(f.body, returned.Body) {
-				errs[f.index] = unrouted(to, f.key)
+			if f.id == returned.MessageId && bytes.Equal(f.body, returned.Body) {
+				errs[f.index] = unrouted(to)
 				break
 			}
 		}
 	}
 }
 
-func unrouted(to transport.Address, key string) error {
+func unrouted(to transport.Address) error {
 	if to.Topic {
 		return transport.ErrNoSubscriber
 	}
-	return fmt.Errorf("%w: RabbitMQ has no queue %q", transport.ErrNoRoute, key)
+	return fmt.Errorf("%w: RabbitMQ has no queue %q", transport.ErrNoRoute, to.Name)
 }

@@ -36,8 +36,11 @@ type Transport struct {
 	// The broker stops reading from a connection that publishes during an
 	// alarm, so consuming and declaring have a connection of their own.
 	sending, receiving *redial.Holder[*connection]
+	probing            *redial.Holder[*connection] // see countByAsking
+	receivers          receiverPool                // starts with receiving
 
-	newQueues sync.Map // name to *newQueue
+	seen   sightings
+	silent silentQueues
 }
 
 var _ interface {
@@ -56,11 +59,20 @@ func New(config Config) (*Transport, error) {
 	if err != nil {
 		return nil, fmt.Errorf("RabbitMQ: %w", err)
 	}
-	hold := func(purpose string) *redial.Holder[*connection] {
-		d := &dialer{config: config, name: config.ConnectionName + " " + purpose}
+	t := &Transport{seen: sightings{trustOthers: config.TrustNewQueues}}
+	t.silent = silentQueues{probe: t.probe, queues: map[string]*silence{}}
+	hold := func(purpose string, connected func(*connection)) *redial.Holder[*connection] {
+		d := &dialer{config: config, name: config.ConnectionName + " " + purpose, connected: connected}
 		return redial.New(d.dial, firstRedialPause, longestRedialPause)
 	}
-	return &Transport{sending: hold("sending"), receiving: hold("receiving")}, nil
+	t.sending = hold("sending", t.seen.connected)
+	t.receiving = hold("receiving", t.seen.connected)
+	t.probing = hold("probing", nil)
+	t.receivers = receiverPool{
+		holders: []*redial.Holder[*connection]{t.receiving},
+		another: func(n int) *redial.Holder[*connection] { return hold(fmt.Sprint("receiving ", n), nil) },
+	}
+	return t, nil
 }
 
 // Caps implements [transport.Transport].
@@ -109,9 +121,17 @@ func (t *Transport) Size(_ transport.Address, e *transport.Envelope) int {
 	return transport.FrameSize(e)
 }
 
-// Ping implements [transport.Pinger]. The broker tells a connection of an alarm
-// only once that connection has published.
+// Ping implements [transport.Pinger]. It also fails while a queue that this
+// transport has needed is silent, although sends go round such a delay queue.
 func (t *Transport) Ping(ctx context.Context) error {
+	if err := t.pingBroker(ctx); err != nil {
+		return err
+	}
+	return t.silent.checkAll()
+}
+
+// pingBroker can tell of an alarm only once the connection has published.
+func (t *Transport) pingBroker(ctx context.Context) error {
 	c, err := t.sending.Get(ctx)
 	if err != nil {
 		return err
@@ -124,9 +144,10 @@ func (t *Transport) Ping(ctx context.Context) error {
 
 // Close implements [transport.Transport].
 func (t *Transport) Close() error {
-	var both sync.WaitGroup
-	both.Go(t.sending.Close)
-	both.Go(t.receiving.Close)
-	both.Wait()
+	var all sync.WaitGroup
+	all.Go(t.sending.Close)
+	all.Go(t.probing.Close)
+	all.Go(t.receivers.close)
+	all.Wait()
 	return nil
 }

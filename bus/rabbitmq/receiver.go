@@ -1,7 +1,9 @@
 package rabbitmq
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -18,8 +20,10 @@ import (
 // tag never reaches a channel other than the one that issued it.
 type receiver struct {
 	queue   string
+	args    amqp.Table // of its consumers
 	socket  *socket
 	channel *channel
+	leave   func() // gives up its room on the connection
 	arrived chan struct{}
 	wanted  atomic.Int64 // the latest prefetch asked for
 
@@ -51,19 +55,36 @@ func (t *Transport) OpenReceiver(ctx context.Context, queue string, prefetch int
 	if err := checkNames(queue); err != nil {
 		return nil, err
 	}
-	c, err := t.receiving.Get(ctx)
+	// The priority is the default one, stated because a stream refuses it. From
+	// RabbitMQ 4.3, the timeout holds on queues that others declared too.
+	r, err := t.openReceiver(ctx, queue, prefetch, amqp.Table{"x-priority": int32(0), "x-consumer-timeout": consumerTimeout})
+	if errors.Is(err, errInvalidArgument) { // a type of queue that has no timeout
+		return t.openReceiver(ctx, queue, prefetch, amqp.Table{"x-priority": int32(0)})
+	}
+	return r, err
+}
+
+func (t *Transport) openReceiver(ctx context.Context, queue string, prefetch int, args amqp.Table) (transport.Receiver, error) {
+	c, leave, err := t.receivers.admit(ctx)
 	if err != nil {
 		return nil, err
 	}
-	r := &receiver{queue: queue, socket: c.socket, arrived: make(chan struct{}, 1)}
-	err = await(ctx, func() (err error) {
-		if r.channel, err = c.openChannel(); err != nil {
-			return err
-		}
-		return r.steer(max(prefetch, 1))
-	}, func() { _ = r.Close() })
-	if err != nil {
-		return nil, err
+	r := &receiver{queue: queue, args: args, socket: c.socket, leave: leave, arrived: make(chan struct{}, 1)}
+	opened := false
+	// The broker ends a consume on a silent queue by closing the connection,
+	// which other receivers share. So that is not tried twice.
+	silence := t.watch(ctx, queue, func(ctx context.Context) {
+		err = await(ctx, func() (err error) {
+			if r.channel, err = c.openChannel(ctx); err != nil {
+				return err
+			}
+			return r.steer(max(prefetch, 1))
+		}, func() { _ = r.Close() })
+		opened = err == nil
+	})
+	if !opened {
+		leave()
+		return nil, cmp.Or(silence, err)
 	}
 	return r, nil
 }
@@ -101,7 +122,7 @@ func (r *receiver) steer(n int) error {
 	}
 	r.consumers++
 	c := &consumer{tag: "claimbus-" + strconv.Itoa(r.consumers), prefetch: n, stopping: make(chan struct{}), stopped: make(chan struct{})}
-	deliveries, err := r.channel.Consume(r.queue, c.tag, false, false, false, false, nil)
+	deliveries, err := r.channel.Consume(r.queue, c.tag, false, false, false, false, r.args)
 	if err != nil {
 		return err
 	}
@@ -132,11 +153,22 @@ func (r *receiver) collect(c *consumer, deliveries <-chan amqp.Delivery) {
 	select {
 	case <-c.stopping:
 	default:
-		r.mu.Lock()
-		r.cancelled = true
-		r.mu.Unlock()
-		signal(r.arrived)
+		r.noteCancelled()
 	}
+}
+
+// noteCancelled is for a consumer that the broker has ended. From RabbitMQ 4.3
+// that is how it takes messages back, and it leaves the channel open. Closing
+// that tells their handlers.
+func (r *receiver) noteCancelled() {
+	if r.channel.IsClosed() {
+		return
+	}
+	r.mu.Lock()
+	r.cancelled = true
+	r.mu.Unlock()
+	signal(r.arrived)
+	go r.Close()
 }
 
 func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Delivery, error) {
@@ -146,12 +178,12 @@ func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Deliver
 		}
 		ds, cancelled := r.take(max(limit, 1))
 		switch {
+		case cancelled:
+			return nil, fmt.Errorf("%w: RabbitMQ stopped delivering from queue %q; it was deleted, its node is down, or a message was held past the consumer timeout", transport.ErrUnavailable, r.queue)
 		case r.channel.IsClosed():
 			return nil, explain(r.channel.whyClosed())
 		case len(ds) > 0:
 			return ds, nil
-		case cancelled:
-			return nil, fmt.Errorf("%w: RabbitMQ stopped delivering from queue %q; it was deleted, or its node is down", transport.ErrUnavailable, r.queue)
 		}
 		select {
 		case <-r.arrived:
@@ -177,6 +209,7 @@ func (r *receiver) handBack() error {
 }
 
 func (r *receiver) Close() error {
+	defer r.leave()
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	// A broker that does not answer gets the messages back with the connection.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/claimbus/claimbus/bus/transport"
@@ -15,74 +17,88 @@ func (t *Transport) Send(ctx context.Context, to transport.Address, msgs []trans
 		transport.FailAll(errs, err)
 		return
 	}
+	switch {
+	case to.Topic:
+		t.sendToTopic(ctx, to, msgs, errs)
+	case slices.ContainsFunc(msgs, func(m transport.Outgoing) bool { return m.Delay > 0 }):
+		t.sendByStep(ctx, to, msgs, errs)
+	default:
+		t.publish(ctx, to, msgs, errs)
+	}
+}
+
+func (t *Transport) sendToTopic(ctx context.Context, to transport.Address, msgs []transport.Outgoing, errs []error) {
 	t.publish(ctx, to, msgs, errs)
-	t.republishUnrouted(ctx, to, msgs, errs)
-
-	saved := map[string]error{}
+	missing := false
 	for i, err := range errs {
-		switch {
-		case to.Topic && errors.Is(err, transport.ErrNoRoute):
-			errs[i] = transport.ErrNoSubscriber // there is no exchange
-		case !to.Topic && err == nil:
-			_, queue := destination(to, msgs[i].Delay)
-			err, known := saved[queue]
-			if !known {
-				err = t.awaitSaved(ctx, queue)
-				saved[queue] = err
-			}
-			if err != nil {
-				errs[i] = unconfirmed(err)
-			}
+		if errors.Is(err, transport.ErrNoRoute) {
+			errs[i], missing = transport.ErrNoSubscriber, true
 		}
+	}
+	if missing && transport.MayDeclare(ctx) {
+		// This only spares later sends a closed channel each.
+		_ = t.ensureExchange(ctx, exchange(to.Name))
 	}
 }
 
-// republishUnrouted creates a delay queue or an exchange when a message finds
-// it missing, so there is no list of them to go stale.
-func (t *Transport) republishUnrouted(ctx context.Context, to transport.Address, msgs []transport.Outgoing, errs []error) {
-	var again []transport.Outgoing
-	var places []int
-	created := map[time.Duration]error{}
-	for i, err := range errs {
-		if !errors.Is(err, transport.ErrNoRoute) || (!to.Topic && msgs[i].Delay <= 0) {
-			continue
-		}
+// sendByStep gives each delay queue a channel of its own, because a silent
+// queue holds up all that follows on its channel.
+func (t *Transport) sendByStep(ctx context.Context, to transport.Address, msgs []transport.Outgoing, errs []error) {
+	places := map[time.Duration][]int{}
+	for i := range msgs {
 		step := delayStep(msgs[i].Delay)
-		if _, tried := created[step]; !tried {
-			created[step] = t.createRoute(ctx, to, step)
-		}
-		if created[step] == nil {
-			again, places = append(again, msgs[i]), append(places, i)
-		} else if !to.Topic {
-			errs[i] = created[step]
-		}
+		places[step] = append(places[step], i)
 	}
-	results := make([]error, len(again))
-	t.publish(ctx, to, again, results)
+	var all sync.WaitGroup
+	for step, places := range places {
+		all.Go(func() {
+			sendPart(msgs, errs, places, func(msgs []transport.Outgoing, errs []error) {
+				if step == 0 {
+					t.publish(ctx, to, msgs, errs)
+				} else {
+					t.sendDelayed(ctx, to.Name, step, msgs, errs)
+				}
+			})
+		})
+	}
+	all.Wait()
+}
+
+// sendFunc sends a batch, and sets every one of errs.
+type sendFunc func(msgs []transport.Outgoing, errs []error)
+
+// sendPart sends the messages at some places of a batch. A message whose earlier
+// outcome was unknown keeps that doubt if it fails again.
+func sendPart(msgs []transport.Outgoing, errs []error, places []int, send sendFunc) {
+	part, results := make([]transport.Outgoing, len(places)), make([]error, len(places))
 	for n, i := range places {
-		errs[i] = results[n]
+		part[n] = msgs[i]
 	}
-
+	send(part, results)
+	for n, i := range places {
+		err := results[n]
+		if err != nil && errors.Is(errs[i], transport.ErrOutcomeUnknown) && !errors.Is(err, transport.ErrOutcomeUnknown) {
+			err = fmt.Errorf("%w: %w", transport.ErrOutcomeUnknown, err)
+		}
+		errs[i] = err
+	}
 }
 
-// createRoute creates a topic's exchange, which spares later sends a closed
-// channel each, or a queue's delay queue.
-func (t *Transport) createRoute(ctx context.Context, to transport.Address, step time.Duration) error {
-	if to.Topic {
-		return t.ensureExchange(ctx, exchange(to.Name))
+// sendAgain sends the messages that failed with one of the causes.
+func sendAgain(msgs []transport.Outgoing, errs []error, send sendFunc, causes ...error) {
+	var places []int
+	for i, err := range errs {
+		if slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) }) {
+			places = append(places, i)
+		}
 	}
-	if err := t.control(ctx, mainQueue(to.Name).find); err != nil {
-		return err
+	if len(places) > 0 {
+		sendPart(msgs, errs, places, send)
 	}
-	delay := delayQueue(to.Name, step)
-	err := t.ensureQueue(ctx, delay)
-	if errors.Is(err, transport.ErrNoRoute) {
-		return fmt.Errorf("%w: the delay queue %q is missing, and declaring is turned off", errors.ErrUnsupported, delay.name)
-	}
-	return err
 }
 
-// publish sets every one of errs.
+// publish sets every one of errs. A confirm counts only once the queue that
+// gave it must have been saved.
 func (t *Transport) publish(ctx context.Context, to transport.Address, msgs []transport.Outgoing, errs []error) {
 	for len(msgs) > 0 {
 		p, err := t.takePublisher(ctx)
@@ -90,8 +106,33 @@ func (t *Transport) publish(ctx context.Context, to transport.Address, msgs []tr
 			transport.FailAll(errs, err)
 			return
 		}
+		c, began := p.conn, time.Now()
 		n := p.publish(ctx, to, msgs, errs)
 		p.release()
+		t.awaitDurable(ctx, c, to, began, errs[:n])
 		msgs, errs = msgs[n:], errs[n:]
 	}
+}
+
+// awaitDurable takes back the successes in errs if their queue may be lost.
+func (t *Transport) awaitDurable(ctx context.Context, c *connection, to transport.Address, began time.Time, errs []error) {
+	if slices.ContainsFunc(errs, isUnrouted) {
+		t.seen.missed(to)
+	}
+	if !slices.Contains(errs, nil) {
+		return
+	}
+	err := t.seen.awaitSaved(ctx, c, to, began)
+	if err == nil {
+		return
+	}
+	for i := range errs {
+		if errs[i] == nil {
+			errs[i] = fmt.Errorf("%w: RabbitMQ confirmed it, but %v may be too new to have been saved: %w", transport.ErrOutcomeUnknown, to, err)
+		}
+	}
+}
+
+func isUnrouted(err error) bool {
+	return errors.Is(err, transport.ErrNoRoute) || errors.Is(err, transport.ErrNoSubscriber)
 }

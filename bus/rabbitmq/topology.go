@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -80,10 +81,31 @@ func (t *Transport) control(ctx context.Context, use func(*amqp.Channel) error) 
 // exists with other settings.
 func (c *connection) ensure(ctx context.Context, find, create func(*amqp.Channel) error) error {
 	err := c.withChannel(ctx, find)
-	if errors.Is(err, transport.ErrNoRoute) && transport.MayDeclare(ctx) {
-		return c.withChannel(ctx, create)
+	if !errors.Is(err, transport.ErrNoRoute) || !transport.MayDeclare(ctx) {
+		return err
+	}
+	err = c.withChannel(ctx, create)
+	if errors.Is(err, errOtherSettings) {
+		return nil // somebody else was quicker
 	}
 	return err
+}
+
+// ensureQueue creates q if it is missing and ctx allows, and reports whether it
+// did. It does not wait for the broker to save it.
+func (t *Transport) ensureQueue(ctx context.Context, c *connection, q quorumQueue) (bool, error) {
+	created := false
+	err := c.ensure(ctx, q.find, func(ch *amqp.Channel) error {
+		// Before, for the sends that find it first; after, for its true age.
+		t.seen.renew(transport.Address{Name: q.name})
+		defer t.seen.renew(transport.Address{Name: q.name})
+		created = true
+		return q.create(ch)
+	})
+	if err != nil {
+		return false, err
+	}
+	return created, nil
 }
 
 func (t *Transport) ensureExchange(ctx context.Context, e exchange) error {
@@ -100,11 +122,24 @@ func (t *Transport) Declare(ctx context.Context, queue string, topics []string) 
 	if err := errors.Join(checkNames(queue), checkNames(topics...)); err != nil {
 		return err
 	}
-	if err := t.ensureQueue(ctx, mainQueue(queue)); err != nil || !transport.MayDeclare(ctx) {
+	c, err := t.receiving.Get(ctx)
+	if err != nil {
 		return err
 	}
-	if err := t.awaitSaved(ctx, queue); err != nil {
+	began := time.Now()
+	created, err := t.ensureQueue(ctx, c, mainQueue(queue))
+	switch {
+	case errors.Is(err, transport.ErrDenied) && !transport.MayDeclare(ctx):
+		return nil // some versions let a reader consume, and not look
+	case err != nil || !transport.MayDeclare(ctx):
 		return err
+	}
+	// A publisher cannot tell that a topic has gained a queue, so only a saved
+	// one is bound, whoever created it.
+	if created || len(topics) > 0 {
+		if err := t.seen.awaitSaved(ctx, c, transport.Address{Name: queue}, began); err != nil {
+			return err
+		}
 	}
 	for _, topic := range topics {
 		if err := t.ensureExchange(ctx, exchange(topic)); err != nil {
@@ -168,33 +203,8 @@ func (t *Transport) Remove(ctx context.Context, queue string) error {
 			if _, err := ch.QueueDelete(q.name, false, false, false); err != nil {
 				return err
 			}
+			t.seen.missed(transport.Address{Name: q.name})
 		}
 		return nil
 	})
-}
-
-// Ready implements [transport.Transport].
-func (t *Transport) Ready(ctx context.Context, queue string) (int, error) {
-	if err := checkNames(queue); err != nil {
-		return 0, err
-	}
-	var ready int
-	err := t.control(ctx, func(ch *amqp.Channel) error {
-		q, err := lookUp(ch, queue)
-		if ready = q.Messages; err != nil || q.Messages > 0 || q.Consumers > 0 {
-			return err
-		}
-		// A quorum queue whose leader is slow or gone reports no messages and
-		// no consumers too. Only asking for a message tells the two apart.
-		d, found, err := ch.Get(queue, false)
-		if !found {
-			return err
-		}
-		ready = 1 + int(d.MessageCount)
-		return d.Nack(false, true)
-	})
-	if err != nil {
-		return 0, err
-	}
-	return ready, nil
 }
