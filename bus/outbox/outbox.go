@@ -69,7 +69,9 @@ func New(ctx context.Context, b *bus.Bus, db *sql.DB, kind Dialect, config Confi
 	if err != nil {
 		return nil, fmt.Errorf("outbox: %w", err)
 	}
-	return &Outbox{bus: b, table: table}, nil
+	o := &Outbox{bus: b, table: table}
+	o.Within(ctx, nil) // so that the bus is healthy without its broker before the first send too
+	return o, nil
 }
 
 // Schema returns the SQL that creates the tables, for those who run their own
