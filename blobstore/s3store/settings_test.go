@@ -1,10 +1,8 @@
 package s3store
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -100,26 +98,25 @@ func testInspect(t *testing.T, server *testsvc.S3) {
 	}})
 }
 
-// testPolicies gives each policy in the docs to a session of MinIO's, and
-// checks that it allows what the role does and no more.
+// testPolicies gives policies in the docs to a session of MinIO's, and checks
+// that each reaches only its own folders. cmd/claimbus runs the roles themselves.
 func testPolicies(t *testing.T, server *testsvc.S3) {
 	page, err := os.ReadFile("../../docs/drivers/s3store.md")
 	must(t, err)
-	policies := regexp.MustCompile("(?s)```json\r?\n(.*?)```").FindAllSubmatch(page, -1)
 	roles := []struct{ name, put, get, remove string }{
-		{"sender", "blobs holds marks", "blobs marks", ""},
-		{"consumer", "blobs holds marks dead counters", "blobs marks counters", "counters"},
-		{"janitor", "archive janitor", layout, layout},
+		{"Sender", "blobs holds marks", "blobs marks", ""},
+		{"Endpoint", "blobs holds marks dead counters", "blobs marks counters", "counters"},
+		{"Dead letters", "archive", layout, "dead archive"},
+		{"Marks", "marks", "marks", "marks"},
+		{"Janitor", "archive janitor", layout, layout},
 	}
-	if len(policies) != len(roles) {
-		t.Fatalf("the docs have %d policies, want %d", len(policies), len(roles))
-	}
-	for i, role := range roles {
+	for _, role := range roles {
 		t.Run(role.name, func(t *testing.T) {
 			bucket, ctx := server.Bucket(t), t.Context()
 			location := fmt.Sprintf("s3://%s/store?endpoint=%s", bucket, server.Endpoint)
 			admin := blobtest.Open(t, location)
-			assume(t, server, strings.NewReplacer("BUCKET", bucket, "PREFIX", "store").Replace(string(policies[i][1])))
+			policy := testsvc.DocumentedPolicy(t, string(page), bucket, "store", role.name)
+			assume(t, server, policy)
 			store := blobtest.Open(t, location)
 			for folder := range strings.FieldsSeq(layout) {
 				key := folder + "/key"
@@ -145,18 +142,17 @@ func testPolicies(t *testing.T, server *testsvc.S3) {
 				}
 				expect(role.remove, store.Delete(ctx, key), nil)
 			}
-			if role.name != "janitor" {
+			if strings.Contains(role.put, "blobs") {
 				must(t, store.Put(ctx, "blobs/large", blobtest.Stream(blobtest.Content(6<<20)), -1))
 				must(t, store.Copy(ctx, "blobs/forwarded", "blobs/large"))
+			}
+			if role.name != "Janitor" {
 				return
 			}
 			killed := driverOf(admin).newUpload("blobs/killed")
 			must(t, killed.Begin(ctx))
 			if n, err := store.AbortUploads(ctx, time.Now().Add(time.Hour), false); n != 1 || err != nil {
 				t.Errorf("AbortUploads = %d, %v; want 1", n, err)
-			}
-			if findings, err := store.Inspect(ctx); len(findings) > 0 || err != nil {
-				t.Errorf("Inspect = %v, %v; want nothing", findings, err)
 			}
 		})
 	}
@@ -166,11 +162,9 @@ const layout = "blobs holds marks dead archive counters janitor"
 
 // assume puts credentials that are limited to policy into the environment.
 func assume(t *testing.T, server *testsvc.S3, policy string) {
-	compact, err := json.Marshal(json.RawMessage(policy))
-	must(t, err)
 	client := sts.New(sts.Options{BaseEndpoint: &server.Endpoint, Region: "us-east-1", Credentials: plainClient(server).Options().Credentials})
 	out, err := client.AssumeRole(t.Context(), &sts.AssumeRoleInput{
-		RoleArn: new("arn:aws:iam::000000000000:role/test"), RoleSessionName: new("test"), Policy: new(string(compact)),
+		RoleArn: new("arn:aws:iam::000000000000:role/test"), RoleSessionName: new("test"), Policy: &policy,
 	})
 	must(t, err)
 	t.Setenv("AWS_ACCESS_KEY_ID", *out.Credentials.AccessKeyId)
