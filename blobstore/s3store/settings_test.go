@@ -107,7 +107,7 @@ func testPolicies(t *testing.T, server *testsvc.S3) {
 		{"Sender", "blobs holds marks", "blobs marks", ""},
 		{"Endpoint", "blobs holds marks dead counters", "blobs marks counters", "counters"},
 		{"Dead letters", "archive", layout, "dead archive"},
-		{"Marks", "marks", "marks", "marks"},
+		{"Unsubscribe", "marks", "marks", "marks"},
 		{"Janitor", "archive janitor", layout, layout},
 	}
 	for _, role := range roles {

@@ -17,6 +17,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
+	smithyendpoints "github.com/aws/smithy-go/endpoints"
 
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/awsconf"
@@ -86,6 +87,30 @@ func (t *Transport) Route(to transport.Address) (transport.Route, error) {
 		route.Limit = topicLimit
 	}
 	return route, nil
+}
+
+// Server implements [transport.Locator]. It leaves the choice of host to the
+// SDK's own rules, which know endpoints, partitions and FIPS.
+func (t *Transport) Server(to transport.Address) string {
+	var endpoint smithyendpoints.Endpoint
+	var err error
+	if !to.Topic {
+		o := t.clients.SQS.Options()
+		endpoint, err = o.EndpointResolverV2.ResolveEndpoint(context.Background(), sqs.EndpointParameters{
+			Region: &o.Region, Endpoint: o.BaseEndpoint, UseFIPS: new(o.EndpointOptions.UseFIPSEndpoint == aws.FIPSEndpointStateEnabled),
+			UseDualStack: new(o.EndpointOptions.UseDualStackEndpoint == aws.DualStackEndpointStateEnabled),
+		})
+	} else if t.clients.SNS != nil {
+		o := t.clients.SNS.Options()
+		endpoint, err = o.EndpointResolverV2.ResolveEndpoint(context.Background(), sns.EndpointParameters{
+			Region: &o.Region, Endpoint: o.BaseEndpoint, UseFIPS: new(o.EndpointOptions.UseFIPSEndpoint == aws.FIPSEndpointStateEnabled),
+			UseDualStack: new(o.EndpointOptions.UseDualStackEndpoint == aws.DualStackEndpointStateEnabled),
+		})
+	}
+	if err != nil {
+		return ""
+	}
+	return endpoint.URI.Host
 }
 
 // destination is what the service has said of an address. It does not change.

@@ -253,3 +253,12 @@ func TestBucketTroubleIsWaitedOut(t *testing.T) {
 		}
 	})
 }
+
+func TestServerIsNamed(t *testing.T) {
+	locator := newAccount().open(t, awssqs.Options{}).Transport.(transport.Locator)
+	for to, want := range map[transport.Address]string{{Name: "billing"}: "sqs.us-east-1.amazonaws.com", topic("orders"): "sns.us-east-1.amazonaws.com"} {
+		if got := locator.Server(to); got != want {
+			t.Errorf("%v is at %q, want %q", to, got, want)
+		}
+	}
+}

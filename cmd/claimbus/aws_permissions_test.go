@@ -16,7 +16,6 @@ import (
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/outbox"
 	"github.com/claimbus/claimbus/bus/outbox/spool"
-	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/databus/janitor"
 	"github.com/claimbus/claimbus/databus/ledger"
@@ -48,7 +47,7 @@ func TestAWSPermissions(t *testing.T) {
 			"endpoint": {[]string{"Endpoint"}, []string{"Run an endpoint", "Declare", "Follow pointers"}},
 			"letters":  {[]string{"Dead letters"}, nil},
 			"replay":   {[]string{"Dead letters", "Sender"}, sending},
-			"marks":    {[]string{"Marks"}, []string{"Unsubscribe"}},
+			"leaver":   {[]string{"Unsubscribe"}, []string{"Unsubscribe"}},
 			"janitor":  {[]string{"Janitor"}, nil},
 			"doctor":   {[]string{"Endpoint", "Doctor"}, []string{"Run an endpoint", "Declare", "Remove a queue"}},
 		})
@@ -58,9 +57,8 @@ func TestAWSPermissions(t *testing.T) {
 			s.must(s.bus(bus.Config{Spool: spool.New(d.spoolFile, spool.Config{})}).Close())
 			return len(d.outboxMarks()) == 1 // the outbox's
 		})
-		s := g.as("marks")
-		s.must(s.bus(bus.Config{}).Transport().(transport.Unsubscriber).Unsubscribe(t.Context(), d.queue, d.topic))
-		s.Run(0, "marks", "forget", "topic."+d.topic, "queue."+d.queue, "--yes")
+		g.as("leaver").Run(0, "unsubscribe", d.queue, d.topic, "--yes")
+		g.as("janitor").Run(0, "marks", "forget", "queue."+d.queue, "queue."+d.queue, "--yes")
 
 		// Much goes on after a denial, so that it works is no proof.
 		if denials := g.denials(); len(denials) > 0 {

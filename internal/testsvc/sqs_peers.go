@@ -14,13 +14,9 @@ import (
 // extended clients for SQS and SNS. Its first argument is the server's endpoint.
 func (s SQS) PythonPeer(ctx context.Context, t testing.TB, script string, args ...string) *exec.Cmd {
 	t.Helper()
-	python := filepath.Join(Conda(t, "python-3.12", "python=3.12", "pip"), "python")
-	dir := Install(t, "aws-extended-clients-python-1.0.1", "the tests fetch them with pip", func(dir string) *exec.Cmd {
-		return exec.Command(python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile", "--target", dir,
-			"amazon-sqs-extended-client==1.0.1", "amazon-sns-extended-client==1.0.1")
-	})
+	python := Python(t, "aws-extended-clients-1.0.1", "amazon-sqs-extended-client==1.0.1", "amazon-sns-extended-client==1.0.1")
 	cmd := exec.CommandContext(ctx, python, append([]string{script, s.Endpoint}, args...)...)
-	cmd.Env = append(s.childEnv(), "PYTHONPATH="+dir)
+	cmd.Env = s.childEnv()
 	return cmd
 }
 
