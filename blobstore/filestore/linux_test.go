@@ -21,46 +21,25 @@ import (
 var must, wantKind = stagedtest.Must, stagedtest.WantKind
 
 func TestShareNotYetMounted(t *testing.T) {
-	defer func(wanted, actual string) { wantedMounts, actualMounts = wanted, actual }(wantedMounts, actualMounts)
+	defer func(table string, folders []string) { mountTable, mountFolders = table, folders }(mountTable, mountFolders)
 	base, err := filepath.EvalSymlinks(t.TempDir())
 	must(t, err)
-	wantedMounts, actualMounts = filepath.Join(base, "fstab"), filepath.Join(base, "mounts")
-	share, line := filepath.Join(base, "my share"), "nas:/export "+base+`/my\040share/ nfs defaults 0 0`+"\n"
-	must(t, os.Mkdir(share, 0o700))
-	must(t, os.Symlink(share, filepath.Join(base, "link")))
-	must(t, os.WriteFile(wantedMounts, []byte("#old "+base+" nfs\n\n"+line), 0o600))
-	must(t, os.WriteFile(actualMounts, []byte("/dev/root / ext4 rw 0 0\n"), 0o600))
+	mountTable, mountFolders = base+"/mounts", []string{base + "/mnt"}
+	share := base + "/mnt/my share"
+	must(t, os.MkdirAll(share, 0o700))
+	must(t, os.Symlink(share, base+"/link"))
+	must(t, os.WriteFile(mountTable, []byte("/dev/root / ext4 rw 0 0\n"), 0o600))
 
 	var store *blobstore.Store
-	for _, dir := range []string{share, filepath.Join(base, "link", "blobs"), filepath.Join(share, "deep", "blobs")} {
+	for _, dir := range []string{share, base + "/link/blobs", share + "/deep/blobs"} {
 		store = stagedtest.Open(t, dir)
 		stagedtest.WantAllFail(t, store, blobstore.ErrUnavailable, "is not mounted")
 	}
 	stagedtest.WantFiles(t, share)
-	must(t, stagedtest.Open(t, filepath.Join(base, "local")).PutBytes(t.Context(), "key", nil))
+	must(t, stagedtest.Open(t, base+"/elsewhere").PutBytes(t.Context(), "key", nil))
 
-	must(t, os.WriteFile(actualMounts, []byte(line), 0o600))
+	must(t, os.WriteFile(mountTable, []byte("nas:/export "+base+`/mnt/my\040share nfs rw 0 0`+"\n"), 0o600))
 	must(t, store.PutBytes(t.Context(), "key", nil))
-}
-
-func TestShareThatFstabDoesNotList(t *testing.T) {
-	defer func(actual, units string, folders []string) {
-		actualMounts, mountUnits, mountFolders = actual, units, folders
-	}(actualMounts, mountUnits, mountFolders)
-	base, err := filepath.EvalSymlinks(t.TempDir())
-	must(t, err)
-	actualMounts, mountUnits, mountFolders = base+"/mounts", base+"/*.mount", []string{base + "/mnt"}
-	must(t, os.WriteFile(base+"/share.mount", []byte("[Mount]\nWhere = "+base+"/share/\n"), 0o600))
-
-	for _, share := range []string{base + "/share", base + "/mnt/share"} {
-		must(t, os.MkdirAll(share, 0o700))
-		must(t, os.WriteFile(actualMounts, []byte("/dev/root / ext4 rw 0 0\n"), 0o600))
-		store := stagedtest.Open(t, share+"/blobs")
-		stagedtest.WantAllFail(t, store, blobstore.ErrUnavailable, "is not mounted")
-		stagedtest.WantFiles(t, share)
-		must(t, os.WriteFile(actualMounts, []byte("nas:/export "+share+" nfs rw 0 0\n"), 0o600))
-		must(t, store.PutBytes(t.Context(), "key", nil))
-	}
 
 	local := stagedtest.Open(t, base+"/mnt/local")
 	marker := filepath.Join(base, "mnt", "local", staged.UploadsDir)

@@ -177,13 +177,14 @@ func New(clients Clients, options Options) (*Transport, error) {
 // Caps implements [transport.Transport].
 func (t *Transport) Caps() transport.Caps {
 	return transport.Caps{
-		System:      "aws_sqs",
-		Topics:      t.clients.SNS != nil,
-		MaxBatch:    maxBatch,
-		Concurrency: t.concurrency,
-		Receives:    t.concurrency,
-		MaxDelay:    maxDelay,
-		Lease:       t.lease,
+		System:       "aws_sqs",
+		Topics:       t.clients.SNS != nil,
+		MaxBatch:     maxBatch,
+		Concurrency:  t.concurrency,
+		Receives:     t.concurrency,
+		MaxDelay:     maxDelay,
+		Lease:        t.lease,
+		MaxRetention: maxRetention,
 	}
 }
 

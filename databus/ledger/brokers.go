@@ -23,6 +23,9 @@ type Broker struct {
 	Name string `json:"name,omitempty"`
 }
 
+// String has the ID too, since two brokers may have one name.
+func (b Broker) String() string { return strings.TrimSpace(b.Name + " (" + b.ID + ")") }
+
 // Differs reports whether the two are certainly not one broker.
 func (b Broker) Differs(other Broker) bool { return !b.within(other) && !other.within(b) }
 

@@ -36,13 +36,13 @@ func (l *Ledger) Hold(ctx context.Context, folder databus.Folder, at time.Time) 
 		return nil
 	}
 	key := h.key()
-	if l.seen.has(key) {
+	if l.seen.Has(key) {
 		return nil
 	}
 	if err := l.putSmall(ctx, key, nil); err != nil {
 		return err
 	}
-	l.seen.add(key)
+	l.seen.Set(key, struct{}{})
 	return nil
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/internal/hourly"
 )
 
 // Ledger reads and writes the records of one store. It is safe for concurrent use.
@@ -22,7 +23,7 @@ type Ledger struct {
 	store  *blobstore.Store
 	cipher codec.Cipher
 
-	seen         recent
+	seen         hourly.Map[string, struct{}] // keys that are in the store
 	usingReserve atomic.Bool
 
 	preparing *semaphore.Weighted // guards storeID

@@ -72,7 +72,7 @@ func (l *Ledger) writeMark(ctx context.Context, to databus.Destination, holder H
 
 // ensure calls create if the key is missing. It looks once an hour.
 func (l *Ledger) ensure(ctx context.Context, key string, create func(key string) error) error {
-	if l.seen.has(key) {
+	if l.seen.Has(key) {
 		return nil
 	}
 	found, err := l.exists(ctx, key)
@@ -80,7 +80,7 @@ func (l *Ledger) ensure(ctx context.Context, key string, create func(key string)
 		err = create(key)
 	}
 	if err == nil {
-		l.seen.add(key)
+		l.seen.Set(key, struct{}{})
 	}
 	return err
 }
@@ -181,7 +181,7 @@ func (l *Ledger) listMarks(ctx context.Context, root string, to databus.Destinat
 func (l *Ledger) ForgetMark(ctx context.Context, to databus.Destination, holder Holder) error {
 	for _, root := range []string{knownRoot, markRoot} { // a twin that is left alone would hold everything
 		key := markKey(root, to, holder)
-		l.seen.remove(key)
+		l.seen.Delete(key)
 		if err := l.store.Delete(ctx, key); err != nil {
 			return err
 		}

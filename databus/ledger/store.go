@@ -57,24 +57,25 @@ func (l *Ledger) StoreID(ctx context.Context) (string, error) {
 }
 
 // Prepare gives the store what it needs before it takes blobs: an ID, which it
-// returns, and a reserve of room. It looks once an hour.
+// returns, and a reserve of room. It looks once an hour. The ID is empty for a
+// role that may not read or make one.
 func (l *Ledger) Prepare(ctx context.Context) (id string, err error) {
 	if err := l.preparing.Acquire(ctx, 1); err != nil {
 		return "", err
 	}
 	defer l.preparing.Release(1)
-	if l.seen.has(currentIDKey) {
+	if l.seen.Has(currentIDKey) {
 		return l.storeID, nil
 	}
 	if id, err = l.StoreID(ctx); err == nil && id == "" {
 		id, err = l.createStoreID(ctx)
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, blobstore.ErrDenied) && !errors.Is(err, databus.ErrNewerFormat) {
 		return "", err
 	}
 	l.ensureReserve(ctx)
 	l.storeID = id
-	l.seen.add(currentIDKey)
+	l.seen.Set(currentIDKey, struct{}{})
 	return id, nil
 }
 
@@ -99,7 +100,7 @@ func (l *Ledger) AdoptStore(ctx context.Context, id string) error {
 // has the ID. What is no ID, as from a sender that gives none, passes.
 func (l *Ledger) CheckStore(ctx context.Context, id string) error {
 	key := storeIDRoot + "/" + id
-	if l.seen.has(key) || !validStoreID.MatchString(id) {
+	if l.seen.Has(key) || !validStoreID.MatchString(id) {
 		return nil
 	}
 	found, err := l.exists(ctx, key)
@@ -107,7 +108,7 @@ func (l *Ledger) CheckStore(ctx context.Context, id string) error {
 		return err
 	}
 	if found {
-		l.seen.add(key)
+		l.seen.Set(key, struct{}{})
 		return nil
 	}
 	own, err := l.StoreID(ctx)

@@ -4,12 +4,10 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"runtime"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/blobstore/memstore"
@@ -72,15 +70,4 @@ func TestLongLetterOpens(t *testing.T) {
 	_, e, err := l.OpenLetter(ctx, sampleKey)
 	must(t, err)
 	equal(t, "the body is whole", bytes.Equal(e.Body, body), true)
-}
-
-func TestMemoryDoesNotGrowWithDestinations(t *testing.T) {
-	l := New(memstore.New(), nil)
-	for n := range maxRecent {
-		to := databus.Queue(fmt.Sprint(n))
-		must(t, l.EnsureMark(t.Context(), to, Holder(to)), l.Hold(t.Context(), databus.NewFolder(to, sampleTime, time.Hour), sampleTime.AddDate(9, 0, 0)))
-	}
-	if n := len(l.seen.keys); n > maxRecent+1 {
-		t.Errorf("the ledger remembers %d keys", n)
-	}
 }
