@@ -5,14 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
 	"github.com/claimbus/claimbus/internal/cli"
 )
 
@@ -81,7 +78,8 @@ func (c *doctorCommand) Run(ctx context.Context, env *cli.Env) error {
 	e := &examination{doctorCommand: c, env: env}
 	brokerWorks := e.tryOut(ctx, t)
 	e.inspect(ctx, "store settings", store.Inspect)
-	queues := slices.Concat(c.Queues, e.checkMarks(ctx, b))
+	e.checkStore(ctx, b.Ledger())
+	queues := slices.Concat(c.Queues, e.checkMarks(ctx, b, brokerWorks))
 	if inspector, ok := b.Transport().(transport.Inspector); brokerWorks {
 		slices.Sort(queues)
 		for _, queue := range slices.Compact(queues) {
@@ -209,35 +207,4 @@ func (e *examination) inspect(ctx context.Context, name string, inspect func(con
 		}
 		e.report(c)
 	}
-}
-
-// checkMarks returns the queues that have marks.
-func (e *examination) checkMarks(ctx context.Context, b *bus.Bus) (queues []string) {
-	e.attempt(ctx, "marks", "", func(ctx context.Context) error {
-		marks, err := b.Ledger().Marks(ctx, "")
-		stale := 0
-		for _, m := range marks {
-			if queue, ok := queueName(databus.Destination(m.Holder)); ok {
-				queues = append(queues, queue)
-			}
-			if time.Since(m.CaughtUp) <= e.StaleAfter.Duration {
-				continue
-			}
-			stale++
-			detail := fmt.Sprintf("%s last caught up with %s %s, and keeps its later blobs", m.Holder, m.Destination, cli.Ago(m.CaughtUp))
-			if m.CaughtUp.IsZero() {
-				detail = fmt.Sprintf("%s has not caught up with %s yet, and keeps all its blobs", m.Holder, m.Destination)
-			}
-			remedy := "Run its endpoint, which moves the mark once it has found its queue empty four times, 30 minutes apart."
-			if strings.HasPrefix(string(m.Holder), string(ledger.Outbox(""))) {
-				remedy = "Run the outbox's relay, or open the spool, and look in its log for messages that cannot be sent."
-			}
-			e.report(check{"marks", warned, detail, fmt.Sprintf("%s If it is retired: claimbus marks forget %s %s", remedy, m.Destination, m.Holder)})
-		}
-		if stale == 0 && err == nil {
-			e.report(check{"marks", passed, fmt.Sprintf("%s, none stale", cli.Count(len(marks), "mark")), ""})
-		}
-		return err
-	})
-	return queues
 }

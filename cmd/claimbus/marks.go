@@ -1,12 +1,10 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/claimbus/claimbus/databus"
@@ -18,6 +16,7 @@ import (
 type marksCommands struct {
 	List   marksListCommand `cmd:"" help:"List who reads each queue and topic, and when they last caught up."`
 	Forget forgetCommand    `cmd:"" help:"Stop keeping blobs for a reader that is retired."`
+	Adopt  adoptCommand     `cmd:"" help:"Take over the messages that were sent with another store."`
 }
 
 type marksListCommand struct{ cli.Existing }
@@ -40,15 +39,15 @@ func (c *marksListCommand) Run(ctx context.Context, env *cli.Env) error {
 	if len(marks) == 0 && err != nil {
 		return err
 	}
-	slices.SortFunc(marks, func(a, b ledger.Mark) int {
-		return cmp.Or(cmp.Compare(a.Destination, b.Destination), cmp.Compare(a.Holder, b.Holder))
-	})
-	table := env.Out.Table("DESTINATION", "HOLDER", "CAUGHT UP")
+	table := env.Out.Table("DESTINATION", "HOLDER", "CAUGHT UP", "BROKER")
 	for _, m := range marks {
+		if m.ReplacedIn(marks) {
+			continue
+		}
 		if env.JSON {
 			env.Out.JSON(m)
 		} else {
-			table.Row(m.Destination, m.Holder, cli.Ago(m.CaughtUp))
+			table.Row(m.Destination, m.Holder, cli.Ago(m.CaughtUp), m.Broker.Name)
 		}
 	}
 	if table.Flush() == 0 && !env.JSON {
@@ -138,8 +137,39 @@ func findMark(ctx context.Context, env *cli.Env, records *ledger.Ledger, to data
 	return ledger.Mark{}, fmt.Errorf("%q has no mark on %s: see claimbus marks list", holder, to)
 }
 
-// queueName undoes databus.Queue, unless that had to cut the name.
+type adoptCommand struct {
+	ID string `arg:"" name:"store-id" help:"As the endpoint's error names it."`
+	cli.Consent
+	cli.Existing
+}
+
+func (*adoptCommand) Help() string {
+	return `Endpoints make a message wait if it was sent with another store. After this, they look for its blobs in this store, and make it a dead letter if they are missing.
+Use it if the other store is lost, or if only its blobs were copied. A whole copy needs no command.
+
+Examples:
+
+    claimbus marks adopt old-bucket-claimbus-k3v7q2xw5a`
+}
+
+func (c *adoptCommand) Run(ctx context.Context, env *cli.Env) error {
+	store, err := c.OpenStore(ctx, env)
+	if err != nil || c.DryRun {
+		return err
+	}
+	if err := c.Confirm(ctx, "Adopt it, so that its messages become dead letters unless their blobs are here?"); err != nil {
+		return err
+	}
+	if err := ledger.New(store, nil).AdoptStore(ctx, c.ID); err != nil {
+		return err
+	}
+	env.Err.Line("Adopted.")
+	return nil
+}
+
+// queueName undoes databus.Queue for a holder, unless that had to cut the name.
 func queueName(destination databus.Destination) (string, bool) {
+	destination = databus.Destination(ledger.Holder(destination).Base())
 	name, err := url.PathUnescape(strings.ReplaceAll(strings.TrimPrefix(string(destination), "queue."), "~", "%"))
 	return name, err == nil && databus.Queue(name) == destination
 }

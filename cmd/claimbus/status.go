@@ -51,7 +51,9 @@ func (c *statusCommand) Run(ctx context.Context, env *cli.Env) error {
 		Alerts: append([]string{}, report.Errors...), DeadLetters: report.DeadLetters, OldestDeadLetter: report.OldestDeadLetter,
 		ArchivedLetters: report.ArchivedLetters, Held: report.Held, Holders: report.Holders, Deletable: report.Deleted.Blobs,
 	}
-	if last, found, err := ledger.New(store, nil).LastSweep(ctx); err != nil {
+	records := ledger.New(store, nil)
+	s.Alerts = append(s.Alerts, mixUps(ctx, records)...)
+	if last, found, err := records.LastSweep(ctx); err != nil {
 		s.Alerts = append(s.Alerts, err.Error())
 	} else if found {
 		s.LastSweep = &last
@@ -66,6 +68,29 @@ func (c *statusCommand) Run(ctx context.Context, env *cli.Env) error {
 		return errors.New(cli.Count(len(s.Alerts), "alert"))
 	}
 	return nil
+}
+
+// mixUps finds a second store or a second broker.
+func mixUps(ctx context.Context, records *ledger.Ledger) (alerts []string) {
+	if err := records.Refusal(ctx); err != nil {
+		alerts = append(alerts, err.Error())
+	}
+	marks, _ := records.Marks(ctx, "") // the sweep reports those that matter and cannot be read
+	latest := map[ledger.Mark]ledger.Mark{}
+	readerOf := func(m ledger.Mark) ledger.Mark {
+		return ledger.Mark{Destination: m.Destination, Holder: m.Holder.Base()}
+	}
+	for _, m := range marks {
+		if other, found := latest[readerOf(m)]; m.Broker.ID != "" && (!found || m.CaughtUp.After(other.CaughtUp)) {
+			latest[readerOf(m)] = m
+		}
+	}
+	for _, m := range marks {
+		if err := m.Foreign(latest[readerOf(m)].Broker); err != nil {
+			alerts = append(alerts, err.Error())
+		}
+	}
+	return alerts
 }
 
 func (c *statusCommand) alerts(s status, sweepsItself bool) (alerts []string) {

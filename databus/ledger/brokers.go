@@ -3,6 +3,7 @@ package ledger
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -152,6 +153,15 @@ func (l *Ledger) Namesakes(ctx context.Context, to databus.Destination, r Reader
 		}
 	}
 	return namesakes, nil
+}
+
+// Foreign describes m as an error, if it is not of own broker.
+func (m Mark) Foreign(own Broker) error {
+	if !m.Broker.Differs(own) {
+		return nil
+	}
+	return fmt.Errorf("the store keeps blobs both for %s and for %s; give each a store of its own, "+
+		"and once the second needs no blob here, run: claimbus marks forget %s %s", own, m.Broker, m.Destination, m.Holder)
 }
 
 // Unknown is the holder for a topic's subscriber that nobody can name, because

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/databus"
@@ -19,6 +20,10 @@ import (
 const (
 	currentIDKey = markRoot + "/store"
 	storeIDRoot  = markRoot + "/stores"
+	// refusedKey tells tools that use no broker of the last ID that was refused.
+	// An endpoint writes it once an hour.
+	refusedKey   = markRoot + "/refused"
+	refusalLasts = 90 * time.Minute
 
 	// MaxStoreID is the length of the longest ID.
 	MaxStoreID   = storeIDLabel + 1 + storeIDNoise
@@ -30,7 +35,8 @@ const (
 var ErrWrongStore = errors.New("the message was sent with another store")
 
 type storeRecord struct {
-	ID string `json:"id"`
+	ID   string    `json:"id"`
+	Time time.Time `json:"time,omitzero"` // of a refusal
 }
 
 var (
@@ -84,7 +90,7 @@ func (l *Ledger) createStoreID(ctx context.Context) (string, error) {
 	if err := l.AdoptStore(ctx, id); err != nil {
 		return "", err
 	}
-	return id, l.writeSmall(ctx, currentIDKey, storeRecord{id})
+	return id, l.writeSmall(ctx, currentIDKey, storeRecord{ID: id})
 }
 
 // AdoptStore makes this store answer to another's ID, so that messages which
@@ -99,6 +105,28 @@ func (l *Ledger) AdoptStore(ctx context.Context, id string) error {
 // CheckStore returns [ErrWrongStore], with the names of both, unless this store
 // has the ID. What is no ID, as from a sender that gives none, passes.
 func (l *Ledger) CheckStore(ctx context.Context, id string) error {
+	err := l.checkStore(ctx, id)
+	if errors.Is(err, ErrWrongStore) && !l.seen.Has(refusedKey) {
+		l.seen.Set(refusedKey, struct{}{})
+		_ = l.writeSmall(ctx, refusedKey, storeRecord{ID: id, Time: time.Now().UTC()}) // it only informs
+	}
+	return err
+}
+
+// Refusal returns the error of [Ledger.CheckStore], if an endpoint has lately met
+// one that still holds.
+func (l *Ledger) Refusal(ctx context.Context) error {
+	var record storeRecord
+	err := l.read(ctx, refusedKey, &record)
+	if errors.Is(err, blobstore.ErrNotFound) || errors.Is(err, databus.ErrCorrupt) || err == nil && time.Since(record.Time) > refusalLasts {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return l.checkStore(ctx, record.ID)
+}
+
+func (l *Ledger) checkStore(ctx context.Context, id string) error {
 	key := storeIDRoot + "/" + id
 	if l.seen.Has(key) || !validStoreID.MatchString(id) {
 		return nil
@@ -119,6 +147,6 @@ func (l *Ledger) CheckStore(ctx context.Context, id string) error {
 	if location := l.store.Location(); location != "" {
 		own += " at " + location
 	}
-	return fmt.Errorf("%w: its blobs are in store %s, and this process has %s; "+
+	return fmt.Errorf("%w: its blobs are in store %s, and the endpoint has %s; "+
 		"give sender and endpoint one store, or copy that one into this one", ErrWrongStore, id, own)
 }

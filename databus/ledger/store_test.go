@@ -33,7 +33,8 @@ func TestStoreAnswersToItsOwnIDs(t *testing.T) {
 	if !errors.Is(err, ErrWrongStore) || !strings.Contains(err.Error(), first) || !strings.Contains(err.Error(), other) || !strings.Contains(first, "-production-") {
 		t.Errorf("CheckStore = %v", err)
 	}
-	must(t, wrong.AdoptStore(ctx, first), wrong.CheckStore(ctx, first))
+	equal(t, "the refusal that tools see", New(wrong.store, nil).Refusal(ctx).Error(), err.Error())
+	must(t, wrong.AdoptStore(ctx, first), wrong.CheckStore(ctx, first), wrong.Refusal(ctx))
 }
 
 // endless has records that start as given, and never end.

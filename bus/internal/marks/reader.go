@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
@@ -236,7 +235,7 @@ func (r *Reader) checkSharing(ctx context.Context) {
 			return
 		}
 		if len(namesakes) > 0 {
-			shared = cmp.Or(shared, SharedError(reader.Broker, namesakes[0]))
+			shared = cmp.Or(shared, namesakes[0].Foreign(reader.Broker))
 		}
 	}
 	if shared != nil && was == nil {
@@ -245,10 +244,4 @@ func (r *Reader) checkSharing(ctx context.Context) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.shared, r.checked = shared, time.Now()
-}
-
-// SharedError describes a mark of another broker than own.
-func SharedError(own ledger.Broker, m ledger.Mark) error {
-	return fmt.Errorf("this is %s, but the store also keeps blobs for %s; give each a store of its own, "+
-		"and once the other needs no blob here, run: claimbus marks forget %s %s", own, m.Broker, m.Destination, m.Holder)
 }
