@@ -23,6 +23,7 @@ import (
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus/internal/budget"
 	"github.com/claimbus/claimbus/bus/internal/delivery"
+	"github.com/claimbus/claimbus/bus/internal/marks"
 	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
@@ -37,6 +38,7 @@ type Bus struct {
 	owned     []io.Closer
 	databus   *databus.DataBus
 	ledger    *ledger.Ledger
+	marks     *marks.Keeper
 	sender    *send.Sender
 	sendChain SendFunc // nil with no middleware
 
@@ -111,18 +113,15 @@ func (b *Bus) connect(ctx context.Context) (err error) {
 	if c.TypeHeader != "" || c.IDHeader != "" { // last, so that it hides no library's own names
 		c.Resolvers = append(slices.Clip(c.Resolvers), headerNames{kind: c.TypeHeader, id: c.IDHeader})
 	}
-	var unmarked []string
-	for _, queue := range c.ForeignQueues {
-		route, err := c.Transport.Route(transport.Address{Name: queue})
-		if err != nil {
-			return fmt.Errorf("bus config: ForeignQueues: %w", err)
-		}
-		unmarked = append(unmarked, route.Name)
+	foreign, err := c.foreign()
+	if err != nil {
+		return fmt.Errorf("bus config: %w", err)
 	}
 	b.ledger = ledger.New(c.Store, c.Cipher)
+	b.marks = marks.New(b.life, marks.Config{Transport: c.Transport, Ledger: b.ledger, Logger: c.Logger, Foreign: foreign})
 	b.sender = send.New(b.life, send.Config{
 		Transport: c.Transport, DataBus: b.databus, Ledger: b.ledger, Logger: c.Logger,
-		MaxSize: c.MaxMessageSize, Budget: c.MaxBytesInFlight, Unmarked: unmarked,
+		MaxSize: c.MaxMessageSize, Budget: c.MaxBytesInFlight, Marks: b.marks,
 	})
 	b.receiving = delivery.Shared{
 		Life: b.life, DataBus: b.databus, Ledger: b.ledger, Resolvers: c.Resolvers,
@@ -190,6 +189,7 @@ func (b *Bus) Close() error {
 		case <-timeout.C:
 			b.closeErr = fmt.Errorf("closed with %d sends unfinished: %w", b.sends.inside(), ErrOutcomeUnknown)
 		}
+		b.marks.Close()
 		b.endLife()
 		b.sender.Wait()
 		if b.config.Spool != nil {

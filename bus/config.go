@@ -13,6 +13,7 @@ import (
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/codec"
+	"github.com/claimbus/claimbus/databus"
 )
 
 // Size limits of common brokers. Set one as [Config.MaxMessageSize] to develop
@@ -45,8 +46,8 @@ type Config struct {
 	// Transport replaces TransportURL. Close leaves it open.
 	Transport transport.Transport
 	// StoreURL names the blob store, such as s3://bucket/prefix or a folder.
-	// The driver's package must be imported. Buses on different brokers must
-	// not share a store prefix.
+	// The driver's package must be imported. Give each broker a prefix of its
+	// own: two that share one lose nothing, but keep each other's blobs.
 	StoreURL string
 	// Store replaces StoreURL. Close leaves it open.
 	Store *blobstore.Store
@@ -73,7 +74,10 @@ type Config struct {
 	NoDeclare bool
 	// ForeignQueues are read by something other than a claimbus endpoint, which
 	// cannot say when it has caught up. Their blobs stay for Retention only.
+	// List the subscribers of a topic here too, if they are such queues.
 	ForeignQueues []string
+	// ForeignTopics have no claimbus endpoint among their subscribers.
+	ForeignTopics []string
 
 	// SendRate limits sends, in messages a second. The default is no limit.
 	SendRate float64
@@ -131,6 +135,26 @@ func (c Config) withDefaults() (Config, error) {
 		c.Serializer = codec.JSON
 	}
 	return c, err
+}
+
+// foreign returns the destinations whose readers write no marks.
+func (c Config) foreign() (map[databus.Destination]bool, error) {
+	foreign := map[databus.Destination]bool{}
+	for _, queue := range c.ForeignQueues {
+		route, err := c.Transport.Route(transport.Address{Name: queue})
+		if err != nil {
+			return nil, fmt.Errorf("ForeignQueues: %w", err)
+		}
+		foreign[databus.Queue(route.Name)] = true
+	}
+	for _, topic := range c.ForeignTopics {
+		route, err := c.Transport.Route(transport.Address{Name: topic, Topic: true})
+		if err != nil {
+			return nil, fmt.Errorf("ForeignTopics: %w", err)
+		}
+		foreign[databus.Topic(route.Name)] = true
+	}
+	return foreign, nil
 }
 
 func exactlyOne(a string, hasA bool, b string, hasB bool) error {

@@ -115,6 +115,9 @@ func (b *Bus) fit(ctx context.Context, m *Outgoing) (route *send.Route, fitted s
 	}
 	target.BeforeUpload = func(ctx context.Context, folder databus.Folder) error {
 		fitted.Folder, release = folder, b.ledger.Keep(folder)
+		if _, err := b.ledger.Prepare(ctx); err != nil { // while the store has room
+			return err
+		}
 		return route.Protect(ctx, folder, state.Due)
 	}
 	memory := b.fitting.Reservation()
@@ -132,6 +135,9 @@ func (b *Bus) fit(ctx context.Context, m *Outgoing) (route *send.Route, fitted s
 		err = b.databus.Plain(ctx, &fitted.Envelope, body, target)
 	} else {
 		m.Report, err = b.databus.Fit(ctx, &fitted.Envelope, body, target)
+	}
+	if err == nil && !fitted.Folder.IsZero() {
+		err = route.NameStore(ctx, &fitted.Envelope)
 	}
 	if errors.Is(err, context.DeadlineExceeded) && !fitted.Folder.IsZero() {
 		err = Unavailable(err) // the store did not finish in time

@@ -11,6 +11,7 @@ import (
 
 	"github.com/claimbus/claimbus/bus/internal/consume"
 	"github.com/claimbus/claimbus/bus/internal/delivery"
+	"github.com/claimbus/claimbus/bus/internal/marks"
 	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/bus/transport"
 )
@@ -24,6 +25,7 @@ type Endpoint struct {
 	logger    *slog.Logger
 	route     *send.Route
 	handle    HandleFunc
+	marks     *marks.Reader
 	processor *delivery.Processor
 	intake    consume.Switch
 
@@ -44,8 +46,11 @@ func (b *Bus) Endpoint(queue string, config EndpointConfig) *Endpoint {
 	ep := &Endpoint{bus: b, queue: queue, config: config, handlers: router{}, logger: b.config.Logger.With("queue", queue)}
 	ep.invalid = errors.Join(config.check(), ep.configure())
 	ep.handle = chain(slices.Concat(b.config.HandleMiddleware, config.Middleware), HandleFunc(ep.runItems))
+	if ep.route != nil {
+		ep.marks = b.marks.Reader(ep.route.Place(), ep.topicDestinations, ep.logger)
+	}
 	ep.processor = delivery.New(b.receiving, delivery.Config{
-		Queue: queue, Route: ep.route, Handlers: endpointHandlers{ep}, Rules: config.rules(),
+		Queue: queue, Route: ep.route, Marks: ep.marks, Handlers: endpointHandlers{ep}, Rules: config.rules(),
 		Breaker: delivery.BreakerConfig(config.Breaker), HandlerTimeout: config.HandlerTimeout, Logger: ep.logger,
 	})
 	return ep
@@ -88,7 +93,7 @@ func (ep *Endpoint) Run(ctx context.Context) error {
 	defer context.AfterFunc(b.serving, func() { cancel(nil) })()
 
 	var background sync.WaitGroup
-	background.Go(func() { ep.keepMarks(ctx) })
+	background.Go(func() { ep.marks.Run(ctx) })
 	background.Go(func() { ep.keepSubscribed(ctx) })
 	err := consume.Run(ctx, consume.Config{
 		Transport: b.config.Transport, Queue: ep.queue, Concurrency: ep.config.Concurrency, MaxPrefetch: ep.config.MaxPrefetch,
@@ -100,10 +105,16 @@ func (ep *Endpoint) Run(ctx context.Context) error {
 	if cause := context.Cause(ctx); errors.Is(cause, delivery.ErrHandBack) {
 		err = cause
 	}
-	if err == nil {
-		ep.lastProbe(ctx)
+	if err == nil && ep.receiveError() == nil {
+		ep.marks.Stop(ctx)
 	}
 	return ep.named(err)
+}
+
+func (ep *Endpoint) receiveError() error {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	return ep.notWorking
 }
 
 var errStarting = errors.New("it has not connected yet")

@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,10 @@ type HealthReport struct {
 	// Endpoints has each running endpoint by its queue, with why it cannot
 	// receive, or has work and makes no progress. A pause is healthy.
 	Endpoints map[string]error
+	// Shared names another broker whose endpoints use this store, by mistake or
+	// during a move. Nothing is lost, so Err leaves it out; but each broker's
+	// backlog keeps the other's blobs.
+	Shared error
 	// NeedsBroker is false if sends succeed without the broker, or are not wanted:
 	// with a spool, while paused, or while all have gone through an outbox.
 	NeedsBroker bool
@@ -69,6 +74,7 @@ func (b *Bus) check(ctx context.Context, askBroker bool) HealthReport {
 	checks.Wait()
 	for _, ep := range b.running() {
 		report.Endpoints[ep.queue] = errors.Join(report.Endpoints[ep.queue], ep.problem())
+		report.Shared = cmp.Or(report.Shared, ep.marks.Shared())
 	}
 	return report
 }
@@ -101,7 +107,5 @@ func (ep *Endpoint) problem() error {
 	if err := ep.processor.Problem(); err != nil {
 		return err
 	}
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
-	return ep.notWorking
+	return ep.receiveError()
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/internal/pause"
 )
 
@@ -33,7 +33,7 @@ func (ep *Endpoint) Declare(ctx context.Context) error {
 	err := ep.invalid
 	ep.mu.Unlock()
 	if err == nil {
-		err = ep.markTopics(ctx)
+		err = ep.marks.Subscribing(ctx)
 	}
 	if err == nil {
 		err = ep.declareQueue(ctx)
@@ -44,31 +44,31 @@ func (ep *Endpoint) Declare(ctx context.Context) error {
 // declareToRun is Declare for Run, which waits out a store that denies, at its
 // start as it does later.
 func (ep *Endpoint) declareToRun(ctx context.Context) error {
-	if err := ep.markTopics(ctx); err != nil {
+	if err := ep.marks.Subscribing(ctx); err != nil {
 		return Unavailable(err)
 	}
 	return ep.declareQueue(ctx)
 }
 
-// markTopics comes before subscribing, so that no event's blob is unguarded.
-func (ep *Endpoint) markTopics(ctx context.Context) error {
+func (ep *Endpoint) topicDestinations() (topics []databus.Destination) {
 	for _, topic := range ep.topics {
-		if err := ep.bus.ledger.EnsureMark(ctx, topic.Destination, ledger.Holder(ep.route.Destination)); err != nil {
-			return err
-		}
+		topics = append(topics, topic.Destination)
 	}
-	return nil
+	return topics
 }
 
 func (ep *Endpoint) declareQueue(ctx context.Context) error {
 	if ep.bus.config.NoDeclare {
-		return nil
+		return ep.marks.Subscribed(ctx)
 	}
 	var topics []string
 	for _, topic := range ep.topics {
 		topics = append(topics, topic.Address.Name)
 	}
-	return ep.bus.config.Transport.Declare(ctx, ep.queue, topics)
+	if err := ep.bus.config.Transport.Declare(ctx, ep.queue, topics); err != nil {
+		return err
+	}
+	return ep.marks.Subscribed(ctx)
 }
 
 const (
@@ -121,5 +121,5 @@ func (b *Bus) unsubscribe(ctx context.Context, queue, topic string) error {
 	if err := unsubscriber.Unsubscribe(ctx, queue, topic); err != nil {
 		return err
 	}
-	return b.ledger.ForgetMark(ctx, from.Destination, ledger.Holder(to.Destination))
+	return b.marks.Forget(ctx, to.Place(), from.Destination)
 }

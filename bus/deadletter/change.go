@@ -66,7 +66,13 @@ func (b *Box) Replay(ctx context.Context, via *bus.Bus, f Filter, o Options) (Re
 			}
 		}
 	})
-	return change(ctx, letters, o, func(ctx context.Context, l Letter) error { return b.replay(ctx, via, l) })
+	brokers := &brokerCheck{via: via}
+	return change(ctx, letters, o, func(ctx context.Context, l Letter) error {
+		if err := brokers.allows(ctx, l); err != nil {
+			return err
+		}
+		return b.replay(ctx, via, l)
+	})
 }
 
 func (b *Box) replay(ctx context.Context, via *bus.Bus, l Letter) error {

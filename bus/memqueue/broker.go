@@ -11,13 +11,14 @@ import (
 
 // broker holds the queues. Its mutex guards everything in them.
 type broker struct {
+	name   string
 	mu     sync.Mutex
 	queues map[string]*queue
 	topics map[string]map[*queue]struct{}
 }
 
-func newBroker() *broker {
-	return &broker{queues: map[string]*queue{}, topics: map[string]map[*queue]struct{}{}}
+func newBroker(name string) *broker {
+	return &broker{name: name, queues: map[string]*queue{}, topics: map[string]map[*queue]struct{}{}}
 }
 
 func noQueue(name string) error { return fmt.Errorf("queue %q: %w", name, transport.ErrNoRoute) }

@@ -42,7 +42,7 @@ type Transport struct {
 var errClosed = errors.New("the in-memory transport or receiver is closed")
 
 // New returns a connection to a fresh broker.
-func New(config Config) *Transport { return newBroker().connect(config) }
+func New(config Config) *Transport { return newBroker(nextName()).connect(config) }
 
 func (b *broker) connect(config Config) *Transport {
 	config.MaxMessageSize = cmp.Or(max(config.MaxMessageSize, 0), 1<<20)
@@ -69,13 +69,15 @@ func open(_ context.Context, u *url.URL) (transport.Transport, error) {
 	if name == "" {
 		return New(config), nil
 	}
-	shared, _ := named.LoadOrStore(name, newBroker())
+	shared, _ := named.LoadOrStore(name, newBroker(name))
 	return shared.(*broker).connect(config), nil
 }
 
 // Caps implements [transport.Transport].
 func (t *Transport) Caps() transport.Caps {
-	return transport.Caps{System: "memory", Topics: true, MaxBatch: 256, Concurrency: 1, MaxDelay: t.config.MaxDelay, Lease: t.config.Lease}
+	return transport.Caps{
+		System: "memory", Topics: true, Ordered: true, MaxBatch: 256, Concurrency: 1, MaxDelay: t.config.MaxDelay, Lease: t.config.Lease,
+	}
 }
 
 // Route takes any name that is not empty.

@@ -81,6 +81,9 @@ func (d *delivery) triage() bool {
 		d.lease.Ack()
 		return false
 	}
+	if !d.checkStore() {
+		return false
+	}
 	if err := d.unwantedEvent(); err != nil {
 		d.skip(err)
 		return false

@@ -3,8 +3,8 @@
 // Package consume fetches messages and calls [Processor.Admit] for each. A worker
 // then runs these steps, which are the body of delivery.Run and delivery.try:
 //
-//  1. Triage. A message that is early goes round again, one that has expired is
-//     dropped, and an event that no handler takes is archived.
+//  1. Triage. A message that is early or of another store goes round again, one
+//     that has expired is dropped, and an event that no handler takes is archived.
 //  2. The [Breaker] holds messages back while many are failing.
 //  3. The [CrashGuard] keeps apart messages that may have killed a process.
 //  4. Memory is reserved from the endpoint's account.

@@ -45,6 +45,7 @@ func (d *delivery) putLetter(ctx context.Context, key ledger.LetterKey, letter l
 	if d.state.Anonymous { // a replay must not pass the made-up ID off as the sender's
 		e.Headers = d.state.Apply(e.Headers)
 	}
+	letter.Broker = d.Marks.Broker(ctx)
 	return d.Ledger.PutLetter(ctx, key, letter, &e)
 }
 

@@ -1,15 +1,18 @@
 package delivery
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/claimbus/claimbus/bus/internal/budget"
 	"github.com/claimbus/claimbus/bus/internal/consume"
+	"github.com/claimbus/claimbus/bus/internal/marks"
 	"github.com/claimbus/claimbus/bus/internal/policy"
 	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/bus/internal/wire"
@@ -69,6 +72,7 @@ type Shared struct {
 type Config struct {
 	Queue          string // as the user wrote it
 	Route          *send.Route
+	Marks          *marks.Reader
 	Handlers       Handlers
 	Rules          policy.Rules
 	Breaker        BreakerConfig
@@ -88,6 +92,7 @@ type Processor struct {
 	progress *progress
 	counting counterLocks
 	warned   warnings
+	refusal  atomic.Pointer[refusal]
 }
 
 // New returns the processor of an endpoint.
@@ -117,6 +122,7 @@ func (p *Processor) Admit(lease *consume.Lease) consume.Job {
 		d.state.Anonymous = true
 	}
 	d.releaseHold = p.Ledger.Keep(d.summary.Folder)
+	p.Marks.Received(d.state, d.summary.Folder, lease.Redelivered)
 	p.progress.inHand.Add(1)
 	return d
 }
@@ -126,7 +132,7 @@ func (p *Processor) BreakerOpen() bool { return p.breaker.Open() }
 
 // Problem says why the endpoint has work and makes no progress, or is nil.
 func (p *Processor) Problem() error {
-	if err := p.breaker.Problem(); err != nil {
+	if err := cmp.Or(p.wrongStore(), p.breaker.Problem()); err != nil {
 		return err
 	}
 	return p.progress.problem(p.HandlerTimeout)

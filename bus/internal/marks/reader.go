@@ -29,7 +29,7 @@ type Reader struct {
 	keeper *Keeper
 	logger *slog.Logger
 	queue  Place
-	topics []databus.Destination
+	topics func() []databus.Destination
 	head   head
 
 	mu sync.Mutex
@@ -42,13 +42,13 @@ type Reader struct {
 }
 
 // Reader returns the reader for an endpoint's queue and topics.
-func (k *Keeper) Reader(queue Place, topics []databus.Destination, logger *slog.Logger) *Reader {
+func (k *Keeper) Reader(queue Place, topics func() []databus.Destination, logger *slog.Logger) *Reader {
 	return &Reader{keeper: k, logger: logger, queue: queue, topics: topics, left: map[databus.Destination]bool{}}
 }
 
 // Subscribing comes before the subscriptions are made, so that no event's blob is unguarded.
 func (r *Reader) Subscribing(ctx context.Context) error {
-	for _, topic := range r.topics {
+	for _, topic := range r.topics() {
 		if err := r.keeper.Ledger.EnsureMark(ctx, topic, ledger.Holder(r.queue.Destination)); err != nil {
 			return err
 		}
@@ -59,12 +59,12 @@ func (r *Reader) Subscribing(ctx context.Context) error {
 // Subscribed ties those marks to this broker, which can say who it is only once
 // the queue exists. It fails only for an outage: the probes report the rest.
 func (r *Reader) Subscribed(ctx context.Context) error {
-	if len(r.topics) == 0 {
+	if len(r.topics()) == 0 {
 		return nil
 	}
 	reader, err := r.keeper.reader(ctx, r.queue)
 	if err == nil {
-		err = r.claim(ctx, reader, r.topics)
+		err = r.claim(ctx, reader, r.topics())
 	}
 	if transient(err) {
 		return err
@@ -81,17 +81,23 @@ func (r *Reader) claim(ctx context.Context, reader ledger.Reader, places []datab
 	return nil
 }
 
+// Broker is the endpoint's, or zero if that cannot be found out now.
+func (r *Reader) Broker(ctx context.Context) ledger.Broker {
+	broker, _ := r.keeper.Broker(ctx, r.queue.Address)
+	return broker
+}
+
 // Received is told of each delivery.
 func (r *Reader) Received(state wire.State, folder databus.Folder, redelivered bool) {
 	if !redelivered {
 		r.head.passed(state)
 	}
-	if state.Topic == "" || folder.Destination != databus.Topic(state.Topic) {
+	if folder.IsZero() || folder.Destination != databus.Topic(state.Topic) || slices.Contains(r.topics(), folder.Destination) {
 		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.left) < maxLeft && !slices.Contains(r.topics, folder.Destination) {
+	if len(r.left) < maxLeft {
 		r.left[folder.Destination] = true
 	}
 }
@@ -113,7 +119,7 @@ func (r *Reader) Stop(ctx context.Context) {
 }
 
 func (r *Reader) reads() []databus.Destination {
-	return append([]databus.Destination{r.queue.Destination}, r.topics...)
+	return append([]databus.Destination{r.queue.Destination}, r.topics()...)
 }
 
 func (r *Reader) probe(ctx context.Context, timeout time.Duration) error {
@@ -200,7 +206,7 @@ func (r *Reader) leftTopics(ctx context.Context) (left []databus.Destination, er
 	defer r.mu.Unlock()
 	r.listed = err == nil
 	for _, topic := range marked {
-		if !slices.Contains(r.topics, topic) {
+		if !slices.Contains(r.topics(), topic) {
 			r.left[topic] = true
 		}
 	}

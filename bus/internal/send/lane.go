@@ -138,10 +138,11 @@ func (w *worker) try(r *Route) (obstacle error) {
 		err := w.errs[i]
 		if errors.Is(err, transport.ErrNoSubscriber) {
 			r.noteUnheard()
-			err = nil
+			t.finish(nil)
+			continue
 		}
 		if err == nil {
-			t.finish(nil)
+			t.accepted()
 			continue
 		}
 		t.failed(err)

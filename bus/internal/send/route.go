@@ -3,14 +3,12 @@ package send
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
 )
 
 // Route is a destination, with what has been learnt about it.
@@ -90,22 +88,7 @@ func (r *Route) Limit() int { return int(r.limit.Load()) }
 
 // Target is what a new message must fit. It leaves room for a retry's headers.
 func (r *Route) Target(due time.Time) databus.Target {
-	return databus.Target{Destination: r.Destination, Limit: max(r.Limit()-wire.RetryRoom, 1), Size: r.size, Due: due}
-}
-
-// Protect makes sure that the janitor spares the folder's blobs for a message
-// that is about to be enqueued.
-func (r *Route) Protect(ctx context.Context, folder databus.Folder, due time.Time) error {
-	s := r.sender
-	if folder.Destination == r.Destination && !r.Address.Topic && !slices.Contains(s.Unmarked, r.Name) {
-		if err := s.Ledger.EnsureMark(ctx, r.Destination, ledger.Holder(r.Destination)); err != nil {
-			return err
-		}
-	}
-	if now := time.Now(); due.Before(now) {
-		due = now
-	}
-	return s.Ledger.Hold(ctx, folder, due)
+	return databus.Target{Destination: r.Destination, Limit: max(r.Limit()-wire.RetryRoom, 1), Size: r.sizeOnceNamed, Due: due}
 }
 
 // Message is a fitted envelope on its way.

@@ -17,11 +17,11 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/claimbus/claimbus/bus/internal/budget"
+	"github.com/claimbus/claimbus/bus/internal/marks"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/databus/ledger"
@@ -48,10 +48,10 @@ type Config struct {
 	Transport transport.Transport
 	DataBus   *databus.DataBus
 	Ledger    *ledger.Ledger
+	Marks     *marks.Keeper
 	Logger    *slog.Logger
-	MaxSize   int      // lowers each route's limit
-	Budget    int64    // bytes queued, per class
-	Unmarked  []string // queues whose consumers write no marks
+	MaxSize   int   // lowers each route's limit
+	Budget    int64 // bytes queued, per class
 }
 
 // Sender is safe for concurrent use.
@@ -126,7 +126,7 @@ func (s *Sender) newRoute(to transport.Address) (*Route, error) {
 	if to.Topic {
 		r.Destination = databus.Topic(r.Name)
 	}
-	r.ReadByOthers = r.Foreign || !to.Topic && slices.Contains(s.Unmarked, r.Name)
+	r.ReadByOthers = r.Foreign || !to.Topic && s.Marks.Foreign[r.Destination]
 	r.used.Store(true)
 	r.limit.Store(int64(min(described.Limit, s.MaxSize)))
 	r.size = func(e *databus.Envelope) int { return s.Transport.Size(to, (*transport.Envelope)(e)) }

@@ -43,6 +43,11 @@ func (t *Ticket) prepare() error {
 			return err
 		}
 		summary, _ := t.Envelope.Summary()
+		if t.Folder.IsZero() && !summary.Folder.IsZero() {
+			if err := r.NameStore(t.ctx, &t.Envelope); err != nil {
+				return err
+			}
+		}
 		t.Folder = summary.Folder
 	}
 	if t.Folder.IsZero() {

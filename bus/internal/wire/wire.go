@@ -17,6 +17,9 @@ const Prefix = "claimbus-"
 // BatchType is the type of an envelope that SendBatch made.
 const BatchType = "claimbus.batch"
 
+// StoreHeader has the ID of the store that a message's blobs were put in.
+const StoreHeader = Prefix + "store"
+
 const (
 	sentHeader        = Prefix + "time"
 	topicHeader       = Prefix + "topic"
