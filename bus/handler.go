@@ -23,11 +23,12 @@ type Message[T any] struct {
 	Type string
 	// Topic is where it was published, and empty for a command.
 	Topic string
-	// Sent is when it was first sent, and zero if other software sent it.
+	// Sent is when it was first sent, and zero if other software did not say.
 	Sent time.Time
 	// Group is what its sender passed to [WithGroup].
 	Group string
-	// CorrelationID and ReplyTo are the broker's properties of those names.
+	// CorrelationID and ReplyTo are the broker's properties of those names, or
+	// what a resolver found in another library's envelope.
 	CorrelationID, ReplyTo string
 	// Anonymous says that it came with no ID. Its ID was made up on receipt, so
 	// a duplicate of it has another.
@@ -108,6 +109,8 @@ func newHandler[T any](t reflect.Type, fn func(context.Context, *Message[T]) err
 	}
 	return h
 }
+
+func (h *handler) isRaw() bool { return h.takesAll && h.goType.Kind() == reflect.Slice }
 
 // names returns the type names that h takes, or none if it takes every message.
 func (h *handler) names() (names []string, err error) {

@@ -3,6 +3,7 @@ package bus
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/claimbus/claimbus/bus/internal/delivery"
@@ -22,6 +23,19 @@ func (ep endpointHandlers) Find(topic, kind string) error {
 	}
 	_, err := ep.handlers.find(topic, kind)
 	return err
+}
+
+func (ep endpointHandlers) Choose(topic string, kinds []string) (string, reflect.Type, error) {
+	named := slices.IndexFunc(kinds, func(kind string) bool { return ep.handlers.named(topic, kind) != nil })
+	kind := kinds[max(named, 0)]
+	if kind == wire.BatchType {
+		return kind, nil, nil
+	}
+	h, err := ep.handlers.find(topic, kind)
+	if err != nil || h.isRaw() {
+		return kind, nil, err
+	}
+	return kind, h.goType, nil
 }
 
 func (ep endpointHandlers) Decode(ctx context.Context, info delivery.Info, m *databus.Message) (run func(context.Context) error, err error) {

@@ -51,21 +51,27 @@ func (r router) add(topic string, h *handler) error {
 
 // find prefers a handler for the type to a fallback, and of each, the topic's own.
 func (r router) find(topic, kind string) (*handler, error) {
-	tables := [...]*handlerTable{r[topic], r[anywhere]}
-	for _, table := range tables {
-		if table != nil && table.byName[kind] != nil {
-			return table.byName[kind], nil
-		}
+	if h := r.named(topic, kind); h != nil {
+		return h, nil
 	}
 	if h := r.fallback(topic); h != nil {
 		return h, nil
 	}
-	for _, table := range tables {
+	for _, table := range [...]*handlerTable{r[topic], r[anywhere]} {
 		if kind == "" && table != nil && len(table.typed) == 1 {
 			return table.typed[0], nil
 		}
 	}
 	return nil, fmt.Errorf("%w for the message type %q", delivery.ErrNoHandler, kind)
+}
+
+func (r router) named(topic, kind string) *handler {
+	for _, table := range [...]*handlerTable{r[topic], r[anywhere]} {
+		if table != nil && table.byName[kind] != nil {
+			return table.byName[kind]
+		}
+	}
+	return nil
 }
 
 func (r router) fallback(topic string) *handler {

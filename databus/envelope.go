@@ -126,6 +126,9 @@ type Summary struct {
 	Size       int64  // in memory once restored, without streamed Blobs
 	Compressed bool   // the body itself, inline
 	Encrypted  bool
+	// OnlyStored says that the body went to the store as it was, as a plain
+	// one does in [DataBus.Shrink].
+	OnlyStored bool
 }
 
 // Summary reads the envelope's format header. With an error, it is as complete
@@ -133,6 +136,7 @@ type Summary struct {
 func (e *Envelope) Summary() (Summary, error) {
 	f, err := e.format()
 	s := Summary{Folder: f.folder, Size: max(f.size, int64(len(e.Body)))}
+	s.OnlyStored = len(f.layers) == 1 && f.layers[0] == layerStored
 	for _, layer := range f.layers {
 		s.Compressed = s.Compressed || strings.Contains(layer, ":")
 		s.Encrypted = s.Encrypted || layer == layerSealed

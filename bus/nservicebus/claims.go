@@ -1,18 +1,16 @@
 package nservicebus
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/claimbus/claimbus/bus/internal/foreign"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/internal/jsonopt"
 )
 
 // property is one of the message's own; nested ones are never claims.
@@ -33,7 +31,7 @@ func claimedProperties(body []byte, headers map[string]string) ([]property, erro
 			locations[key] = location
 		}
 	}
-	properties, err := split(body)
+	members, err := foreign.Members(body)
 	if err != nil {
 		if len(locations) == 0 {
 			return nil, nil // for a raw handler, perhaps
@@ -41,22 +39,25 @@ func claimedProperties(body []byte, headers map[string]string) ([]property, erro
 		return nil, fmt.Errorf("a message with claims must be a JSON object: %w", err)
 	}
 
+	properties := make([]property, len(members))
 	unplaced, changed := maps.Clone(locations), len(locations) > 0
-	for i := range properties {
-		p := &properties[i]
-		key, hasValue, isWrapper := unwrap(p.value)
+	for i, m := range members {
+		properties[i] = property{name: m.Name, value: m.Value}
+		key, hasValue, isWrapper := unwrap(m.Value, locations)
 		if !isWrapper {
 			continue
 		}
-		p.value, changed = jsontext.Value("null"), true
-		if p.location, p.claimed = locations[key]; hasValue && !p.claimed {
-			return nil, fmt.Errorf("%w: property %.200q is a claim with no header %.200q", databus.ErrCorrupt, p.name, claimPrefix+key)
+		location, located := locations[key]
+		if hasValue && !located {
+			return nil, fmt.Errorf("%w: property %.200q is a claim with no header %.200q", databus.ErrCorrupt, m.Name, claimPrefix+key)
 		}
-		p.claimed = hasValue
+		properties[i] = property{name: m.Name, value: jsontext.Value("null"), claimed: hasValue, location: location}
+		changed = true
 		delete(unplaced, key)
 	}
 	for _, key := range slices.Sorted(maps.Keys(unplaced)) {
-		if properties, err = placeByName(properties, key, unplaced[key]); err != nil {
+		properties, err = placeByName(properties, key, unplaced[key])
+		if err != nil {
 			return nil, fmt.Errorf("%w: header %.200q: %w", databus.ErrCorrupt, claimPrefix+key, err)
 		}
 	}
@@ -66,32 +67,23 @@ func claimedProperties(body []byte, headers map[string]string) ([]property, erro
 	return properties, nil
 }
 
-func split(body []byte) (properties []property, err error) {
-	if !jsontext.Value(body).IsValid(jsonopt.Options) || jsontext.Value(body).Kind() != '{' {
-		return nil, errors.New("the body is something else")
-	}
-	dec := jsontext.NewDecoder(bytes.NewBuffer(body), jsonopt.Options)
-	for _, err = dec.ReadToken(); err == nil && dec.PeekKind() == '"'; {
-		var p property
-		if err = json.UnmarshalDecode(dec, &p.name); err == nil {
-			err = json.UnmarshalDecode(dec, &p.value)
-		}
-		properties = append(properties, p)
-	}
-	return properties, err
-}
-
-// unwrap reads {"Key": "K", "HasValue": true}, in any letter case.
-func unwrap(value jsontext.Value) (key string, hasValue, isWrapper bool) {
-	var wrapper struct {
-		Key      string
-		HasValue *bool
-	}
-	if value.Kind() != '{' || json.Unmarshal(value, &wrapper, json.MatchCaseInsensitiveNames(true), json.RejectUnknownMembers(true)) != nil ||
-		wrapper.HasValue == nil || *wrapper.HasValue && wrapper.Key == "" {
+// unwrap reads {"Key": "K", "HasValue": true}, in any letter case. Newtonsoft
+// writes the class's other properties too, and may name the class.
+func unwrap(value jsontext.Value, locations map[string]string) (key string, hasValue, isWrapper bool) {
+	wrapper, err := foreign.Members(value)
+	if err != nil || !wrapper.Only("Key", "HasValue", "Value", "Type", "$type", "$id") {
 		return "", false, false
 	}
-	return wrapper.Key, *wrapper.HasValue, true
+	keyValue, flag := wrapper.Get("Key"), wrapper.Get("HasValue").Kind()
+	key, hasValue = foreign.Text(keyValue), flag == 't'
+	if flag != 't' && flag != 'f' || keyValue != nil && keyValue.Kind() != '"' || hasValue && key == "" {
+		return "", false, false
+	}
+	// With a value and no blob, it is an object of the sender's own.
+	if _, located := locations[key]; !located && wrapper.Get("Value") != nil {
+		return "", false, false
+	}
+	return key, hasValue, true
 }
 
 // placeByName places a claim whose key is "<full type name>.<property>". A

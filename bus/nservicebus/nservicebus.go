@@ -12,26 +12,22 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"reflect"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/bus/internal/dotnet"
+	"github.com/claimbus/claimbus/bus/internal/foreign"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/databus"
 )
 
 const (
 	idHeader    = "NServiceBus.MessageId"
 	typesHeader = "NServiceBus.EnclosedMessageTypes"
 	claimPrefix = "NServiceBus.DataBus."
-
-	maxName = 255 // of an envelope's ID and type
-)
-
-var (
-	byteOrderMark = []byte("\xef\xbb\xbf")
-	errTooLarge   = fmt.Errorf("%w: with it, the message is over MaxMemory", transport.ErrTooLarge)
 )
 
 // Resolver reads NServiceBus messages, and leaves all others as they are. It
@@ -44,24 +40,67 @@ type Resolver struct {
 	// FullTypeNames routes by "Shop.Messages.Order" in place of "Order", for
 	// types that share a name. Each Go type then states its name as bus.Named.
 	FullTypeNames bool
+	// TimeZone is that of a DateTime that was written with none. Nil is UTC.
+	TimeZone *time.Location
 }
 
 var (
 	_ transport.Resolver   = Resolver{}
 	_ transport.Identifier = Resolver{}
+	_ transport.Unwrapper  = Resolver{}
 )
 
 // Identify implements [transport.Identifier].
 func (r Resolver) Identify(e *transport.Envelope) bool {
-	if id := e.Headers[idHeader]; len(id) > maxName {
-		e.ID = databus.MessageUUID(id).String()
-	} else if id != "" {
-		e.ID = id
+	if id := e.Headers[idHeader]; id != "" {
+		e.ID = foreign.ShortID(id)
 	}
-	if name := r.typeName(e.Headers[typesHeader]); name != "" {
-		e.Type = name[:min(len(name), maxName)]
+	if names := r.typeNames(e.Headers[typesHeader]); len(names) > 0 {
+		e.Type = names[0]
 	}
 	return recognized(e)
+}
+
+// Unwrap implements [transport.Unwrapper].
+func (r Resolver) Unwrap(e *transport.Envelope) (*transport.Unwrapped, error) {
+	if !recognized(e) {
+		return nil, nil
+	}
+	wrapped := *e
+	return &transport.Unwrapped{
+		ID:            foreign.ShortID(e.Headers[idHeader]),
+		Types:         r.typeNames(e.Headers[typesHeader]),
+		Sent:          parseTimeSent(e.Headers["NServiceBus.TimeSent"]),
+		CorrelationID: e.Headers["NServiceBus.CorrelationId"],
+		ReplyTo:       e.Headers["NServiceBus.ReplyToAddress"],
+		Body: func(ctx context.Context, t reflect.Type, maxSize int64) ([]byte, string, error) {
+			body, err := r.resolveFor(ctx, &wrapped, t, maxSize)
+			return body, wrapped.ContentType, err
+		},
+	}, nil
+}
+
+// resolveFor is Resolve, with .NET's values in the forms that t decodes.
+func (r Resolver) resolveFor(ctx context.Context, e *transport.Envelope, t reflect.Type, maxSize int64) ([]byte, error) {
+	body, err := r.Resolve(ctx, e, maxSize)
+	if err != nil || t == nil || !foreign.IsJSON(body) {
+		return body, err
+	}
+	converter := dotnet.Converter{Zone: r.TimeZone, MaxSize: maxSize}
+	body, err = converter.Convert(body, t)
+	if err != nil {
+		return nil, fmt.Errorf("nservicebus: %w", err)
+	}
+	return body, nil
+}
+
+// parseTimeSent reads "2020-03-04 05:06:07:123456 Z". Anything else is zero.
+func parseTimeSent(text string) time.Time {
+	if colon := strings.LastIndexByte(text, ':'); colon >= 0 {
+		text = text[:colon] + "." + text[colon+1:]
+	}
+	sent, _ := time.Parse("2006-01-02 15:04:05 Z", text)
+	return sent
 }
 
 func recognized(e *transport.Envelope) bool {
@@ -73,15 +112,23 @@ func recognized(e *transport.Envelope) bool {
 	return false
 }
 
-// typeName reads the first of a list such as "Shop.Order, Shop, Version=1.0;Shop.IOrder, Shop".
-func (r Resolver) typeName(types string) string {
-	if end := strings.IndexAny(types, ";,`["); end >= 0 {
-		types = types[:end]
+// typeNames reads a list such as "Shop.Order, Shop, Version=1.0;Shop.IOrder, Shop",
+// which names a class, and then its base classes and interfaces.
+func (r Resolver) typeNames(types string) []string {
+	var names []string
+	for name := range strings.SplitSeq(types, ";") {
+		if end := strings.IndexAny(name, ",`["); end >= 0 {
+			name = name[:end]
+		}
+		if !r.FullTypeNames {
+			name = name[strings.LastIndexAny(name, ".+")+1:]
+		}
+		name = strings.TrimSpace(name)
+		if name != "" {
+			names = append(names, name[:min(len(name), foreign.MaxName)])
+		}
 	}
-	if !r.FullTypeNames {
-		types = types[strings.LastIndexAny(types, ".+")+1:]
-	}
-	return strings.TrimSpace(types)
+	return names
 }
 
 // Resolve implements [transport.Resolver].
@@ -89,7 +136,7 @@ func (r Resolver) Resolve(ctx context.Context, e *transport.Envelope, maxSize in
 	if !recognized(e) {
 		return e.Body, nil
 	}
-	body := bytes.TrimPrefix(e.Body, byteOrderMark)
+	body := foreign.TrimBOM(e.Body)
 	properties, err := claimedProperties(body, e.Headers)
 	if err != nil {
 		return nil, fmt.Errorf("nservicebus: %w", err)
@@ -98,7 +145,7 @@ func (r Resolver) Resolve(ctx context.Context, e *transport.Envelope, maxSize in
 		return body, nil
 	}
 
-	out := bytes.NewBufferString("{")
+	out, blobs := bytes.NewBufferString("{"), &dotnet.Blobs{Limit: maxSize}
 	for i, p := range properties {
 		if i > 0 {
 			out.WriteByte(',')
@@ -106,12 +153,12 @@ func (r Resolver) Resolve(ctx context.Context, e *transport.Envelope, maxSize in
 		name, _ := jsontext.AppendQuote(out.AvailableBuffer(), p.name) // bad UTF-8 is replaced
 		out.Write(append(name, ':'))
 		if p.claimed {
-			err = r.appendBlob(ctx, out, p.location, maxSize)
+			err = r.appendBlob(ctx, blobs, out, p.location)
 		} else {
 			out.Write(p.value)
 		}
 		if err == nil && int64(out.Len()) >= maxSize {
-			err = errTooLarge
+			err = dotnet.ErrTooLarge
 		}
 		if err != nil {
 			return nil, fmt.Errorf("nservicebus: property %.200q: %w", p.name, err)

@@ -102,11 +102,17 @@ func (d *delivery) fetchAndDecode(ctx context.Context, reserve databus.Reserve) 
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := d.Handlers.Find(d.state.Topic, e.Type); err != nil {
-		return nil, nil, err
+	if !d.mayBeWrapped() { // or its type may not show yet
+		if err := d.Handlers.Find(d.state.Topic, e.Type); err != nil {
+			return nil, nil, err
+		}
 	}
-	if e, err = d.resolved(ctx, e, reserve); err != nil {
-		return nil, nil, err
+	state := d.state
+	if d.mayBeForeign() {
+		state.Sent, err = d.translate(transport.WithReserve(ctx, reserve), e)
+		if err != nil {
+			return nil, nil, err
+		}
 	}
 	message, err := d.DataBus.FetchWithin(ctx, e, reserve)
 	if err != nil {
@@ -114,7 +120,7 @@ func (d *delivery) fetchAndDecode(ctx context.Context, reserve databus.Reserve) 
 	}
 	info := Info{
 		ID: e.ID, Type: e.Type, Attempt: policy.Attempt(d.state, d.history.Counter),
-		Size: d.summary.Size, State: d.state, Headers: e.Headers,
+		Size: d.summary.Size, State: state, Headers: e.Headers,
 	}
 	info.State.Anonymous = d.state.Anonymous && e.ID == d.envelope.ID
 	handler, err := d.Handlers.Decode(ctx, info, message)

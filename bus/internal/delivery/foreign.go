@@ -22,13 +22,16 @@ func (d *delivery) identify() {
 // identify asks the resolvers in turn.
 func identify(resolvers []transport.Resolver, e transport.Envelope) (transport.Envelope, bool) {
 	for _, resolver := range resolvers {
-		identifier, ok := resolver.(transport.Identifier)
-		if !ok {
-			continue
-		}
 		named := e
-		if identifier.Identify(&named) {
-			return named, true
+		switch resolver := resolver.(type) {
+		case transport.Identifier:
+			if resolver.Identify(&named) {
+				return named, true
+			}
+		case transport.Unwrapper:
+			if identifyByUnwrapping(resolver, &named) {
+				return named, true
+			}
 		}
 	}
 	return e, false
@@ -40,17 +43,22 @@ func isFitted(headers map[string]string) bool {
 	return fitted
 }
 
-// mayBeForeignClaim reports whether the resolvers are to see the message.
-func (d *delivery) mayBeForeignClaim() bool {
-	return len(d.Resolvers) > 0 && (d.identified || !isFitted(d.envelope.Headers) || d.packing() != "")
+// mayBeForeign reports whether other software may have written the body, also
+// if a retry has since moved it to the store.
+func (d *delivery) mayBeForeign() bool {
+	moved := d.state.Sent.IsZero() && d.summary.OnlyStored
+	return d.identified || moved || !isFitted(d.envelope.Headers) || d.packing() != ""
 }
+
+// mayBeForeignClaim reports whether the resolvers are to see the message.
+func (d *delivery) mayBeForeignClaim() bool { return len(d.Resolvers) > 0 && d.mayBeForeign() }
 
 func (d *delivery) packing() string { return d.envelope.Headers[transport.EncodingHeader] }
 
 // unpacked returns the envelope with the body that other software had before it
 // compressed that. It leaves claimbus's own messages alone.
 func (d *delivery) unpacked(ctx context.Context, reserve databus.Reserve) (*databus.Envelope, error) {
-	if d.packing() == "" && !d.mayBeForeignClaim() {
+	if !d.mayBeForeign() {
 		return &d.envelope, nil
 	}
 	e, err := d.asItCame(ctx, reserve)
@@ -82,20 +90,4 @@ func (d *delivery) asItCame(ctx context.Context, reserve databus.Reserve) (*data
 	e.Headers = maps.Clone(e.Headers)
 	delete(e.Headers, databus.FormatHeader)
 	return &e, nil
-}
-
-// resolved fills in another library's claims in what unpacked returned.
-func (d *delivery) resolved(ctx context.Context, e *databus.Envelope, reserve databus.Reserve) (*databus.Envelope, error) {
-	if !d.mayBeForeignClaim() {
-		return e, nil
-	}
-	ctx = transport.WithReserve(ctx, reserve)
-	for _, resolver := range d.Resolvers {
-		body, err := resolver.Resolve(ctx, (*transport.Envelope)(e), d.MaxMemory)
-		if err != nil {
-			return nil, err
-		}
-		e.Body = body
-	}
-	return e, nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"reflect"
 	"sync/atomic"
 	"time"
 
@@ -45,6 +46,10 @@ type Handlers interface {
 	// Find fails with ErrNoHandler if no handler takes a type from a topic,
 	// which is empty for a command.
 	Find(topic, kind string) error
+	// Choose returns the first of a message's type names that has a handler of its
+	// own, or else the first, and the Go type that its handler decodes. That is
+	// nil for a raw handler. It fails as Find does.
+	Choose(topic string, kinds []string) (kind string, t reflect.Type, err error)
 	// Decode decodes m, and returns the call of its handler.
 	Decode(ctx context.Context, info Info, m *databus.Message) (func(context.Context) error, error)
 	// Drops reports whether unhandled events of a type need no archiving.
