@@ -53,7 +53,7 @@ func (d *driver) sweep(ctx context.Context) error {
 			return err
 		}
 		err = d.write(ctx, func(ctx context.Context) error {
-			return d.db.Transact(ctx, func(tx sqldb.Querier) error {
+			return d.db.Transact(ctx, sqldb.Tidies, func(tx sqldb.Querier) error {
 				if _, err := tx.ExecContext(ctx, d.queries.deleteChunks, id, sweepBatch); err != nil {
 					return err
 				}

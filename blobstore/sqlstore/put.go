@@ -47,10 +47,10 @@ func (u *upload) writeChunk(ctx context.Context, body *io.SectionReader, store f
 
 func (u *upload) Whole(ctx context.Context, body *io.SectionReader) error {
 	return u.writeChunk(ctx, body, func(ctx context.Context, data []byte) error {
-		return u.db.Write(ctx, u.db.Adding(ctx, func(q sqldb.Querier) error {
+		return u.db.Write(ctx, sqldb.Adds, func(q sqldb.Querier) error {
 			_, err := q.ExecContext(ctx, u.queries.putBlob, u.key, u.id, len(data), 0, data)
 			return err
-		}))
+		})
 	})
 }
 
@@ -61,7 +61,7 @@ func (u *upload) Begin(ctx context.Context) error {
 
 func (u *upload) Part(ctx context.Context, index int, body *io.SectionReader) error {
 	err := u.writeChunk(ctx, body, func(ctx context.Context, data []byte) error {
-		return u.db.Transact(ctx, u.db.Adding(ctx, func(tx sqldb.Querier) error {
+		return u.db.Transact(ctx, sqldb.Adds, func(tx sqldb.Querier) error {
 			if _, err := tx.ExecContext(ctx, u.queries.putChunk, u.id, index, data); err != nil {
 				return err
 			}
@@ -71,7 +71,7 @@ func (u *upload) Part(ctx context.Context, index int, body *io.SectionReader) er
 				return errAborted
 			}
 			return err
-		}))
+		})
 	})
 	if err == nil {
 		u.size.Add(body.Size())
@@ -81,7 +81,7 @@ func (u *upload) Part(ctx context.Context, index int, body *io.SectionReader) er
 
 func (u *upload) Commit(ctx context.Context, count int) error {
 	err := u.write(ctx, func(ctx context.Context) error {
-		return u.db.Transact(ctx, func(tx sqldb.Querier) error {
+		return u.db.Transact(ctx, sqldb.Adds, func(tx sqldb.Querier) error {
 			alive, err := sqldb.Changed(tx.ExecContext(ctx, u.queries.end, u.id))
 			if err != nil {
 				return err

@@ -119,7 +119,7 @@ func (d *driver) write(ctx context.Context, run func(context.Context) error) err
 // exec writes with one statement, and returns the number of rows that changed.
 func (d *driver) exec(ctx context.Context, statement string, args ...any) (changed int64, err error) {
 	err = d.write(ctx, func(ctx context.Context) error {
-		return d.db.Write(ctx, func(q sqldb.Querier) (err error) {
+		return d.db.Write(ctx, sqldb.Tidies, func(q sqldb.Querier) (err error) {
 			changed, err = sqldb.Changed(q.ExecContext(ctx, statement, args...))
 			return err
 		})

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/url"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -46,6 +47,21 @@ func TestPostgres(t *testing.T) {
 		edit(u)
 		return u.String()
 	}
+	t.Run("PgBouncer", func(t *testing.T) {
+		pooler := server.PgBouncer(t)
+		testEveryCall(t, blobtest.Open(t, pooler.URL(t)))
+		testContention(t, blobtest.Open(t, pooler.URL(t)))
+		if os.Getenv("CLAIMBUS_TEST_FULL") == "1" {
+			storetest.Run(t, func(t *testing.T) *blobstore.Store { return blobtest.Open(t, pooler.URL(t)) })
+		}
+
+		u, err := url.Parse(pooler.URL(t))
+		must(t, err)
+		u.User = url.UserPassword(u.User.Username(), "hunter2")
+		blobtest.WantAllToFail(t, blobtest.Open(t, u.String()), blobstore.ErrDenied, "hunter2")
+	})
+	t.Run("Serializable", func(t *testing.T) { testContention(t, blobtest.Open(t, server.StrictURL(t))) })
+	t.Run("Roles", func(t *testing.T) { testRoles(t, server.URL(t)) })
 	t.Run("WrongPassword", func(t *testing.T) {
 		store := blobtest.Open(t, edited(t, func(u *url.URL) { u.User = url.UserPassword("stranger", "hunter2") }))
 		blobtest.WantAllToFail(t, store, blobstore.ErrDenied, "hunter2")
@@ -89,6 +105,7 @@ func (d database) test(t *testing.T) {
 	t.Run("Overwritten", func(t *testing.T) {
 		blobtest.Overwritten(t, blobtest.Open(t, d.fresh(t)), 20<<20, func() {}, func() {})
 	})
+	t.Run("UnknownError", d.unknownError)
 	t.Run("ManyFolders", d.manyFolders)
 	t.Run("NewerSchema", d.newerSchema)
 	t.Run("OwnDatabaseAndMigration", d.ownDatabase)

@@ -30,6 +30,12 @@ func TestInbox(t *testing.T) {
 		"BatchAndOutbox":       testBatchAndOutbox,
 		"Window":               testWindow,
 		"Outage":               testOutage,
+		"TypesAndTopics":       testTypesAndTopics,
+		"ConcurrentTypes":      testConcurrentTypes,
+		"RowsWithoutAType":     testRowsWithoutAType,
+		"NoID":                 testNoID,
+		"CommitFails":          testCommitFails,
+		"LeastPermissions":     testLeastPermissions,
 		"Versions":             testVersions,
 	})
 }

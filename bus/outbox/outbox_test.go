@@ -43,6 +43,7 @@ func TestOutbox(t *testing.T) {
 		"BlobsOutliveRetention": testBlobsOutliveRetention,
 		"OpenTransactionHolds":  testOpenTransactionHolds,
 		"OwnMark":               testOwnMark,
+		"CopiedDatabase":        testCopiedDatabase,
 		"DamagedMarks":          testDamagedMarks,
 	})
 }

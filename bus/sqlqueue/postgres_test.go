@@ -4,11 +4,15 @@ import (
 	"crypto/rand"
 	"errors"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/claimbus/claimbus/bus/sqlqueue"
 	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/internal/sqldb/postgresdb"
 	"github.com/claimbus/claimbus/internal/testsvc"
 )
 
@@ -63,6 +67,39 @@ func testLateCommit(d *database) {
 			found = ds[0].ID == "late"
 		}
 	}
+}
+
+// testContention makes receivers race for the same rows, none of which may fail.
+func testContention(d *database) {
+	const messages, receivers = 400, 8
+	tr := d.declared(sqlqueue.Config{Lease: time.Hour})
+	for ids := range slices.Chunk(numbers(messages), 100) {
+		d.must(d.send(tr, jobs, ids...))
+	}
+	var racing errgroup.Group
+	for range receivers {
+		r := d.receiver(tr)
+		racing.Go(func() error {
+			for range messages / receivers {
+				ds, err := r.Receive(d.ctx, 1)
+				if err != nil {
+					return err
+				}
+				if err := errors.Join(d.settle(r, transport.Ack, ds...)...); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	d.must(racing.Wait())
+	if left := d.count("SELECT count(*) FROM claimbus_messages"); left != 0 {
+		d.Errorf("%d messages are left", left)
+	}
+}
+
+func testNoListen(d *database) {
+	d.expectError(postgresdb.Listen(d.ctx, d.db, "channel", func(string) {}), errors.ErrUnsupported)
 }
 
 func testLeastPermissions(d *database) {

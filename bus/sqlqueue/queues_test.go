@@ -123,6 +123,26 @@ func testNewerSchema(d *database) {
 	}
 }
 
+// testUnknownError makes the database fail in a way that nothing foresees.
+func testUnknownError(d *database) {
+	tr := d.declared(sqlqueue.Config{})
+	d.must(tr.Declare(d.ctx, jobs.Name, []string{news.Name}), d.send(tr, jobs, "a"))
+	r := d.receiver(tr)
+	if d.kind == sqlqueue.SQLite {
+		d.exec(`CREATE TRIGGER a BEFORE INSERT ON claimbus_messages BEGIN SELECT raise(ABORT, 'out of order'); END;
+			CREATE TRIGGER b BEFORE UPDATE ON claimbus_messages BEGIN SELECT raise(ABORT, 'out of order'); END`)
+	} else {
+		d.exec(`CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'out of order' USING ERRCODE = 'ZZ123'; END $$;
+			CREATE TRIGGER a BEFORE INSERT OR UPDATE ON claimbus_messages EXECUTE FUNCTION fail()`)
+	}
+	_, receiveErr := r.Receive(d.ctx, 1)
+	for _, err := range []error{receiveErr, d.send(tr, jobs, "b"), d.send(tr, news, "b")} {
+		if !errors.Is(err, transport.ErrUnavailable) || !strings.Contains(err.Error(), "out of order") {
+			d.Errorf("got %v", err)
+		}
+	}
+}
+
 func testNoTables(d *database) {
 	tr := d.transport(sqlqueue.Config{})
 	d.must(tr.Ping(d.ctx), tr.Remove(d.ctx, jobs.Name), tr.Unsubscribe(d.ctx, jobs.Name, news.Name))

@@ -33,7 +33,17 @@ func TestPostgres(t *testing.T) {
 	t.Run("Notify", func(t *testing.T) { testNotify(newDatabase(t, server.URL(t))) })
 	t.Run("LateCommit", func(t *testing.T) { testLateCommit(newDatabase(t, server.URL(t))) })
 	t.Run("LeastPermissions", func(t *testing.T) { testLeastPermissions(newDatabase(t, server.URL(t))) })
-	for _, mode := range []string{"exec", "simple_protocol"} { // as behind a connection pooler
+	t.Run("Roles", func(t *testing.T) { testRoles(newDatabase(t, server.URL(t))) })
+	t.Run("WithheldClusterID", func(t *testing.T) { testWithheldClusterID(newDatabase(t, server.URL(t))) })
+	t.Run("ForbiddenSchema", func(t *testing.T) { testForbiddenSchema(newDatabase(t, server.URL(t))) })
+	t.Run("Serializable", func(t *testing.T) { testContention(newDatabase(t, server.StrictURL(t))) })
+	t.Run("PgBouncer", func(t *testing.T) {
+		pooler := server.PgBouncer(t)
+		t.Run("Suite", func(t *testing.T) { testSuite(newDatabase(t, pooler.URL(t))) })
+		t.Run("Contention", func(t *testing.T) { testContention(newDatabase(t, pooler.URL(t))) })
+		t.Run("NoListen", func(t *testing.T) { testNoListen(newDatabase(t, pooler.URL(t))) })
+	})
+	for _, mode := range []string{"exec", "simple_protocol", "cache_statement"} {
 		t.Run(mode, func(t *testing.T) {
 			for _, test := range []func(*database){testOrder, testOneLostAmongMany} {
 				test(newDatabase(t, testsvc.WithParams(server.URL(t), "default_query_exec_mode="+mode)))
@@ -50,6 +60,9 @@ func runAll(t *testing.T, freshURL func(testing.TB) string) {
 		"Enqueue":            testEnqueue,
 		"Subscriptions":      testSubscriptions,
 		"Oldest":             testOldest,
+		"IdleReceivers":      testIdleReceivers,
+		"Identity":           func(d *database) { testIdentity(d, freshURL) },
+		"UnknownError":       testUnknownError,
 		"Fencing":            testFencing,
 		"OneLostAmongMany":   testOneLostAmongMany,
 		"Order":              testOrder,

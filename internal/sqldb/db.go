@@ -62,20 +62,32 @@ func (db *DB) Read(ctx context.Context, f func(Querier) error) error {
 	})
 }
 
+// Effect is what a write does to the room that the data takes.
+type Effect bool
+
+// The effects.
+const (
+	// Adds is for new data. On SQLite such a write is refused while the disk still
+	// has room for the others.
+	Adds Effect = true
+	// Tidies is for deleting, and the changes that lead to it.
+	Tidies Effect = false
+)
+
 // Write runs one statement that changes something. f returns no error of its own.
-func (db *DB) Write(ctx context.Context, f func(Querier) error) error {
+func (db *DB) Write(ctx context.Context, effect Effect, f func(Querier) error) error {
 	if db.Dialect == SQLite {
-		return db.Transact(ctx, f)
+		return db.Transact(ctx, effect, f)
 	}
 	alone := func() error {
 		return db.withConn(ctx, func(conn *sql.Conn) error { return inDoubt(f(conn)) })
 	}
-	return db.readCommitted(alone, func() error { return db.Transact(ctx, f) })
+	return db.readCommitted(alone, func() error { return db.Transact(ctx, effect, f) })
 }
 
 // Transact runs statements in one transaction, which it commits if f returns
 // nil. Let f write first: on SQLite, one that has read cannot wait for the lock.
-func (db *DB) Transact(ctx context.Context, f func(Querier) error) error {
+func (db *DB) Transact(ctx context.Context, effect Effect, f func(Querier) error) error {
 	if db.Dialect == Postgres {
 		return db.withConn(ctx, func(conn *sql.Conn) error {
 			return db.commit(ctx, conn, func(tx *sql.Tx) error { return f(tx) })
@@ -83,31 +95,25 @@ func (db *DB) Transact(ctx context.Context, f func(Querier) error) error {
 	}
 	return inTurn(ctx, db.writers, func() error {
 		defer db.statements.prepareWanted(ctx)
-		return db.withConn(ctx, func(conn *sql.Conn) error {
-			restore, err := SyncCommits(ctx, conn)
-			if err != nil {
-				return err
-			}
-			defer restore()
-			return db.disk.write(ctx, conn, func() error {
-				return db.commit(ctx, conn, func(tx *sql.Tx) error { return f(prepared{db.statements, tx}) })
-			})
-		})
+		return db.withConn(ctx, func(conn *sql.Conn) error { return db.transactSQLite(ctx, conn, effect, f) })
 	})
 }
 
-// Adding wraps the function of a write that adds data. On SQLite, the write then
-// fails if it would take the room that deleting needs.
-func (db *DB) Adding(ctx context.Context, f func(Querier) error) func(Querier) error {
-	if db.Dialect != SQLite {
-		return f
+func (db *DB) transactSQLite(ctx context.Context, conn *sql.Conn, effect Effect, f func(Querier) error) error {
+	restore, err := SyncCommits(ctx, conn)
+	if err != nil {
+		return err
 	}
-	return func(q Querier) error {
-		if err := f(q); err != nil {
-			return err
-		}
-		return db.disk.checkRoom(ctx, q)
-	}
+	defer restore()
+	return db.disk.write(ctx, conn, effect == Adds, func() error {
+		return db.commit(ctx, conn, func(tx *sql.Tx) error {
+			q := prepared{db.statements, tx}
+			if err := f(q); err != nil {
+				return err
+			}
+			return db.disk.reserveRoom(ctx, q, effect == Adds)
+		})
+	})
 }
 
 // readCommitted runs a statement alone, which saves two round trips, until one

@@ -114,7 +114,7 @@ func Full(err error) bool {
 	if e, ok := errors.AsType[sqliteError](err); ok {
 		return e.Code() == sqliteFull || e.Code() == sqliteNoSharedMemory
 	}
-	return !errors.Is(err, errNoRoom) && says(err, errNoRoom.Error())
+	return says(err, errNoRoom.Error())
 }
 
 // Refused reports whether a write that failed with err certainly changed

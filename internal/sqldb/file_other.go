@@ -2,13 +2,7 @@
 
 package sqldb
 
-import (
-	"math"
-	"net/url"
-)
-
-// freeBytes is unknown here, which leaves the reserve as the only guard.
-func freeBytes(string) int64 { return math.MaxInt64 }
+import "net/url"
 
 // fileID differs for a copy of a file.
 func fileID(path string) (string, error) { return url.PathEscape(path), nil }

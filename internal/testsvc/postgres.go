@@ -34,7 +34,7 @@ func Postgres(t testing.TB) *PostgresServer {
 		}
 		return &PostgresServer{t: t, admin: *admin}
 	}
-	s := &PostgresServer{t: t, bin: Conda(t, "postgresql-18", "postgresql=18")}
+	s := &PostgresServer{t: t, bin: postgresPrograms(t)}
 	password := rand.Text()
 	s.admin = url.URL{Scheme: "postgres", User: url.UserPassword("postgres", password), Host: Address(Port(t)), Path: "/postgres", RawQuery: "sslmode=disable"}
 
@@ -54,6 +54,8 @@ func Postgres(t testing.TB) *PostgresServer {
 	s.Start()
 	return s
 }
+
+func postgresPrograms(t testing.TB) string { return Conda(t, "postgresql-18", "postgresql=18") }
 
 func (s *PostgresServer) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(filepath.Join(s.bin, program), args...)
@@ -115,9 +117,13 @@ func WithParams(rawURL, query string) string {
 }
 
 func (s *PostgresServer) exec(ctx context.Context, statement string) error {
+	return execAt(ctx, s.admin.String(), statement)
+}
+
+func execAt(ctx context.Context, location, statement string) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
-	conn, err := pgconn.Connect(ctx, s.admin.String())
+	conn, err := pgconn.Connect(ctx, location)
 	if err != nil {
 		return err
 	}

@@ -19,10 +19,10 @@ func (t *Table) Insert(ctx context.Context, to transport.Address, rows *Batch) e
 		}
 	}
 	var routed bool
-	err := t.db.Write(ctx, t.db.Adding(ctx, func(q sqldb.Querier) (err error) {
+	err := t.db.Write(ctx, sqldb.Adds, func(q sqldb.Querier) (err error) {
 		routed, err = t.dialect.insert(ctx, q, targets(to), to.Name, rows)
 		return err
-	}))
+	})
 	if sqldb.MaybeCommitted(err) {
 		return fmt.Errorf("%w: %w", transport.ErrOutcomeUnknown, classify(ctx, err))
 	}

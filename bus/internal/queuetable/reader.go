@@ -92,7 +92,7 @@ func (r *Reader) Take(ctx context.Context, limit int) ([]*transport.Delivery, er
 func (r *Reader) lease(ctx context.Context, limit int) (ds []*transport.Delivery, err error) {
 	t := r.table
 	args := []any{r.queue, limit, milliseconds(t.lease), r.floor}
-	err = t.db.Write(ctx, func(q sqldb.Querier) error {
+	err = t.db.Write(ctx, sqldb.Tidies, func(q sqldb.Querier) error {
 		ds = nil
 		var given receipt
 		var frame []byte

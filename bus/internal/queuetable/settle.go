@@ -84,7 +84,7 @@ func (t *Table) settle(ctx context.Context, receipts []receipt, errs []error, ap
 	}
 	for count, ids := range byCount {
 		var matched []int64
-		err := t.db.Write(ctx, func(q sqldb.Querier) (err error) {
+		err := t.db.Write(ctx, sqldb.Tidies, func(q sqldb.Querier) (err error) {
 			matched, err = apply(ctx, q, ids, count)
 			return err
 		})

@@ -140,8 +140,9 @@ type statement struct {
 	args  []any
 }
 
+// transact is for small changes that a full disk must not prevent.
 func (t *Table) transact(ctx context.Context, statements ...statement) error {
-	return classify(ctx, t.db.Transact(ctx, func(q sqldb.Querier) error {
+	return classify(ctx, t.db.Transact(ctx, sqldb.Tidies, func(q sqldb.Querier) error {
 		for _, s := range statements {
 			if _, err := q.ExecContext(ctx, t.named(s.query), s.args...); err != nil {
 				return err

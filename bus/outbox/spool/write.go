@@ -81,8 +81,7 @@ func (s *spool) write() {
 // commit stores the entries that are still wanted and have room, and gives the
 // others their errors.
 func (s *spool) commit(group []*entry) error {
-	db := s.table.DB()
-	err := db.Transact(s.open, db.Adding(s.open, func(tx sqldb.Querier) error { return s.insert(tx, group) }))
+	err := s.table.DB().Transact(s.open, sqldb.Adds, func(tx sqldb.Querier) error { return s.insert(tx, group) })
 	switch {
 	case err == nil:
 		return nil

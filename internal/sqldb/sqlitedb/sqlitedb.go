@@ -124,7 +124,7 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 		if _, err = conn.(driver.ExecerContext).ExecContext(ctx, setUp, nil); err == nil {
 			return conn, nil
 		}
-		if sqldb.Full(err) && sqldb.SpendReserve(c.path) { // the first connection creates the log's index
+		if sqldb.Full(err) && sqldb.UseReserve(c.path) { // the first connection creates the log's index
 			continue
 		}
 		e, ok := errors.AsType[*sqlite.Error](err)

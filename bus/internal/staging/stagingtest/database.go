@@ -92,6 +92,17 @@ func (d Database) Open(t testing.TB) *sql.Tx {
 	return tx
 }
 
+// CopyTo fills an empty database from a dump of this one.
+func (d Database) CopyTo(t testing.TB, empty Database) {
+	t.Helper()
+	if d.Kind == outbox.Postgres {
+		testsvc.RestoreDump(t, d.Location, empty.Location)
+		return
+	}
+	_, err := d.Exec("VACUUM INTO $1", empty.Location)
+	Must(t, err)
+}
+
 // Proxied opens a PostgreSQL database again, behind a proxy.
 func (d Database) Proxied(t testing.TB) (*faultproxy.Proxy, Database) {
 	u, err := url.Parse(d.Location)

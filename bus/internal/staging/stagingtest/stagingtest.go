@@ -77,7 +77,9 @@ func Open(t testing.TB, config bus.Config) *bus.Bus {
 		config.Store = NewStore(t)
 	}
 	config.MaxMessageSize = bus.LimitAzureQueue
-	config.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))
+	if config.Logger == nil {
+		config.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))
+	}
 	b, err := bus.Open(t.Context(), config)
 	Must(t, err)
 	t.Cleanup(func() { Must(t, b.Close()) })
