@@ -32,7 +32,12 @@ func (b *Bus) resend(ctx context.Context, to transport.Address, e *databus.Envel
 		p.err = ErrClosed
 		return p
 	}
-	p.ticket, p.err = b.enqueueFitted(ctx, to, e, class, func(error) { b.sends.leave() })
+	p.ticket, p.err = b.enqueueFitted(ctx, to, e, class, func(err error) {
+		if err == nil && class == send.Ordinary {
+			b.stats.forwarded.Add(1)
+		}
+		b.sends.leave()
+	})
 	if p.err != nil {
 		b.sends.leave()
 	}

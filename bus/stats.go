@@ -12,6 +12,7 @@ import (
 type Stats struct {
 	Sent       int64 // accepted by the broker, an outbox or the spool
 	SendErrors int64
+	Forwarded  int64 // of those in an outbox or the spool, the ones that this bus has passed to the broker
 	Unheard    int64 // events that reached no subscriber, where the broker can tell
 	Sending    int   // under way now
 	Paused     bool
@@ -44,6 +45,7 @@ func (b *Bus) Stats() Stats {
 	stats := Stats{
 		Sent: c.sent.Load(), SendErrors: c.failed.Load(), Sending: b.sends.inside(), Paused: b.paused.Load(),
 		Compressed: c.compressed.Load(), Claimed: c.claimed.Load(), BytesMoved: c.bytesMoved.Load(), Unheard: b.sender.Unheard(),
+		Forwarded: c.forwarded.Load(),
 	}
 	b.mu.Lock()
 	running := slices.Clone(b.endpoints)
@@ -88,7 +90,7 @@ func (ep *Endpoint) Stats() EndpointStats {
 }
 
 type sendCounters struct {
-	sent, failed, compressed, claimed, bytesMoved atomic.Int64
+	sent, failed, forwarded, compressed, claimed, bytesMoved atomic.Int64
 }
 
 func (c *sendCounters) count(report databus.Report) {
