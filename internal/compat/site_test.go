@@ -7,6 +7,9 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/databus/ledger"
 )
 
 // patience is how long a step may take on a busy machine.
@@ -158,12 +161,14 @@ func (t *trial) wantInvoices(messages []Message) {
 // forgetMarks does what `claimbus marks forget` does. It stands for the hours
 // in which a mark would pass the messages that have left their queue.
 func (t *trial) forgetMarks() {
-	for _, holder := range []string{"queue.*", "outbox.*"} {
-		marks, err := filepath.Glob(filepath.Join(t.site.store(), "marks", "*", holder))
-		must(t.T, err)
-		for _, mark := range marks {
-			must(t.T, os.Remove(mark))
-		}
+	store, err := blobstore.Open(t.Context(), t.site.store())
+	must(t.T, err)
+	defer store.Close()
+	records := ledger.New(store, nil)
+	marks, err := records.Marks(t.Context(), "")
+	must(t.T, err)
+	for _, mark := range marks {
+		must(t.T, records.ForgetMark(t.Context(), mark.Destination, mark.Holder))
 	}
 }
 
