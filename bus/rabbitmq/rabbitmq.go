@@ -80,6 +80,7 @@ func (t *Transport) Caps() transport.Caps {
 	return transport.Caps{
 		System:      "rabbitmq",
 		Topics:      true,
+		Ordered:     true,
 		MaxBatch:    maxBatch,
 		Concurrency: concurrency,
 		MaxDelay:    delaySteps[len(delaySteps)-1],

@@ -198,7 +198,7 @@ func (t *Transport) Remove(ctx context.Context, queue string) error {
 	if err := checkNames(queue); err != nil {
 		return err
 	}
-	return t.control(ctx, func(ch *amqp.Channel) error {
+	err := t.control(ctx, func(ch *amqp.Channel) error {
 		for _, q := range slices.Backward(queuesOf(queue)) {
 			if _, err := ch.QueueDelete(q.name, false, false, false); err != nil {
 				return err
@@ -207,4 +207,8 @@ func (t *Transport) Remove(ctx context.Context, queue string) error {
 		}
 		return nil
 	})
+	if err != nil {
+		return err
+	}
+	return t.removeIdentity(ctx, queue)
 }

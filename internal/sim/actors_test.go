@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/claimbus/claimbus/blobstore"
@@ -17,7 +18,12 @@ import (
 
 // withBus runs a process with a bus, until its work ends or it crashes.
 func (w *world) withBus(ctx context.Context, work func(context.Context, *process, *bus.Bus)) {
+	w.withBusOn(ctx, w.broker, work)
+}
+
+func (w *world) withBusOn(ctx context.Context, broker *broker, work func(context.Context, *process, *bus.Bus)) {
 	p := w.spawn(30 * time.Second)
+	p.broker = broker
 	defer p.kill()
 	b, err := bus.Open(ctx, bus.Config{
 		Transport: brokerClient{p}, Store: p.openStore(), Retention: retention, Cipher: w.cipher, Logger: slog.New(slog.DiscardHandler),
@@ -55,6 +61,29 @@ func (w *world) produce(ctx context.Context) {
 	})
 }
 
+// trickle sends each queue a small message, which shows how far an ordered one has come.
+func (w *world) trickle(ctx context.Context) {
+	w.withBus(ctx, func(ctx context.Context, _ *process, b *bus.Bus) {
+		for _, queue := range queues {
+			_, _ = b.Send(ctx, queue, parcel{Temper: easy, Stream: databus.FromBytes(nil)})
+		}
+	})
+}
+
+// runStaging runs the other broker's endpoints for long enough to probe once.
+func (w *world) runStaging(ctx context.Context) {
+	w.oracle.count("runs on a second broker")
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	w.withBusOn(ctx, w.staging, func(ctx context.Context, p *process, b *bus.Bus) {
+		var running sync.WaitGroup
+		for _, queue := range queues {
+			running.Go(func() { p.serve(ctx, b, queue) })
+		}
+		running.Wait()
+	})
+}
+
 // consume is one life of an instance: until it crashes or is deployed over.
 func (w *world) consume(ctx context.Context, queue string) {
 	if pause.For(ctx, w.stopped[queue].left()) != nil {
@@ -65,13 +94,15 @@ func (w *world) consume(ctx context.Context, queue string) {
 		ctx, cancel = context.WithTimeout(ctx, w.upTo(pick(w.dice, 2*time.Minute, 2*time.Hour, 12*time.Hour)))
 		defer cancel()
 	}
-	w.withBus(ctx, func(ctx context.Context, p *process, b *bus.Bus) {
-		ep := b.Endpoint(queue, bus.EndpointConfig{Topics: endpoints[queue], Concurrency: 3, MaxPrefetch: 6})
-		bus.Handle(ep, func(ctx context.Context, m *bus.Message[parcel]) error { return p.handle(ctx, b, queue, m) })
-		if err := ep.Run(ctx); err != nil {
-			w.oracle.violate(wrongResult, "Run: %v", err)
-		}
-	})
+	w.withBus(ctx, func(ctx context.Context, p *process, b *bus.Bus) { p.serve(ctx, b, queue) })
+}
+
+func (p *process) serve(ctx context.Context, b *bus.Bus, queue string) {
+	ep := b.Endpoint(queue, bus.EndpointConfig{Topics: endpoints[queue], Concurrency: 3, MaxPrefetch: 6})
+	bus.Handle(ep, func(ctx context.Context, m *bus.Message[parcel]) error { return p.handle(ctx, b, queue, m) })
+	if err := ep.Run(ctx); err != nil {
+		p.oracle.violate(wrongResult, "Run: %v", err)
+	}
 }
 
 // sweep is one run of a janitor, which may freeze for an hour between two calls.
@@ -122,7 +153,7 @@ func (w *world) replayAll(ctx context.Context) {
 
 // disrupt starts an outage.
 func (w *world) disrupt(context.Context) {
-	switch w.below(4) {
+	switch w.below(6) {
 	case 0:
 		w.storeDown.open(w.upTo(10 * time.Minute))
 	case 1:
@@ -131,5 +162,12 @@ func (w *world) disrupt(context.Context) {
 		w.dependencyDown.open(w.upTo(4 * time.Hour))
 	case 3:
 		w.stopped[pick(w.dice, queues...)].open(w.upTo(10 * time.Hour))
+	case 4:
+		w.oracle.count("joint outages")
+		outage := w.upTo(20 * time.Minute)
+		w.storeDown.open(outage)
+		w.brokerDown.open(outage)
+	case 5:
+		w.disk.fill(w.upTo(3 * time.Hour))
 	}
 }

@@ -11,9 +11,11 @@ import (
 	"github.com/claimbus/claimbus/bus/transport"
 )
 
-// broker delivers in any order, makes duplicates, and strips retries of their headers.
+// broker delivers in any order unless it says otherwise, makes duplicates, and strips retries of their headers.
 type broker struct {
 	world                    *world
+	name                     string
+	proof                    proof
 	caps                     transport.Caps
 	duplicateRate, stripRate float64
 
@@ -25,6 +27,7 @@ type broker struct {
 // queued is one copy of a message.
 type queued struct {
 	transport.Envelope
+	due       time.Time
 	visible   time.Time
 	delivered bool
 	holder    *receiver
@@ -33,12 +36,12 @@ type queued struct {
 
 const forever = 1000 * day
 
-func newBroker(w *world) *broker {
+func newBroker(w *world, name string, proof proof) *broker {
 	b := &broker{
-		world: w, queues: map[string][]*queued{}, changed: map[string]chan struct{}{},
+		world: w, name: name, proof: proof, queues: map[string][]*queued{}, changed: map[string]chan struct{}{},
 		duplicateRate: pick(w.dice, 0, 0.05, 0.15), stripRate: pick(w.dice, 0, 0.3, 1),
 		caps: transport.Caps{
-			System: "sim", Topics: true, MaxBatch: 4, Concurrency: 2,
+			System: "sim", Topics: true, Ordered: proof == byOrder, MaxBatch: 4, Concurrency: 2,
 			// Each hop of a long delay can be duplicated, so at these rates of faults
 			// shorter hops would make thousands of copies.
 			MaxDelay: pick(w.dice, 2*time.Hour, forever), Lease: pick(w.dice, 0, 10*time.Minute),
@@ -70,10 +73,11 @@ func (b *broker) enqueue(queue string, m transport.Outgoing) {
 			delete(e.Headers, name)
 		}
 	}
-	copies := []*queued{{Envelope: e, visible: time.Now().Add(m.Delay)}}
+	due := time.Now().Add(m.Delay)
+	copies := []*queued{{Envelope: e, due: due, visible: due}}
 	if w.fault(b.duplicateRate) {
 		w.oracle.repeated(queue, e.ID, "duplicates")
-		copies = append(copies, &queued{Envelope: e, visible: copies[0].visible})
+		copies = append(copies, &queued{Envelope: e, due: due, visible: due})
 	}
 	b.update(queue, func() { b.queues[queue] = append(b.queues[queue], copies...) })
 }
@@ -147,17 +151,6 @@ func (c brokerClient) Send(ctx context.Context, to transport.Address, msgs []tra
 	}
 }
 
-func (c brokerClient) Ready(ctx context.Context, queue string) (n int, err error) {
-	err = c.call(ctx, &c.brokerDown, func() error {
-		c.broker.mu.Lock()
-		defer c.broker.mu.Unlock()
-		ready, _ := c.broker.ready(queue)
-		n = len(ready)
-		return nil
-	})
-	return n, err
-}
-
 func (c brokerClient) OpenReceiver(ctx context.Context, queue string, _ int) (transport.Receiver, error) {
 	r := &receiver{process: c.process, queue: queue}
 	if err := c.call(ctx, &c.brokerDown, func() error { return nil }); err != nil {
@@ -204,7 +197,7 @@ func (r *receiver) take(limit int) (deliveries []*transport.Delivery) {
 	b := r.broker
 	b.update(r.queue, func() {
 		for ready, _ := b.ready(r.queue); len(ready) > 0 && len(deliveries) < limit && r.alive(); ready, _ = b.ready(r.queue) {
-			q := pick(r.dice, ready...)
+			q := b.next(ready)
 			if q.delivered {
 				r.oracle.repeated(r.queue, q.ID, "redeliveries")
 			}

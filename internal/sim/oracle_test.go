@@ -136,6 +136,9 @@ func (o *oracle) deleting(key string, byJanitor bool) {
 	o.mu.Unlock()
 	if !o.world.calm.Load() {
 		o.count("blobs deleted amid faults")
+		if o.world.broker.proof != byEmptiness {
+			o.count("blobs deleted from a busy queue")
+		}
 	}
 
 	if time.Now().Before(folder.Expires()) {

@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/databus/janitor"
 )
 
@@ -26,6 +27,7 @@ func TestSeeds(t *testing.T) {
 		for _, event := range []string{
 			"handled", "failures", "crashes", "duplicates", "redeliveries", "lost answers", "stripped", "replays",
 			"discarded", "expired letters", "blobs deleted amid faults",
+			"blobs deleted from a busy queue", "runs on a second broker", "writes to a full store", "joint outages",
 		} {
 			if ran == seeds && events[event] == 0 {
 				t.Errorf("no run had any %s", event)
@@ -96,11 +98,28 @@ func (w *world) run(ctx context.Context) {
 		time.Sleep(time.Minute) // for letters on their way
 		w.replayAll(ctx)
 		w.awaitEmptyQueues()
-		time.Sleep(5 * time.Hour) // for marks to pass the last holds
+		w.awaitMarks(ctx)
 	})
 	time.Sleep(janitor.CounterIdle + day)
 	w.sweep(ctx)
 	w.oracle.judge(ctx)
+}
+
+// awaitMarks gives the marks time to pass the last holds, perhaps on a store that
+// stays full until they have.
+func (w *world) awaitMarks(ctx context.Context) {
+	if w.chance(0.3) {
+		w.withBus(ctx, func(ctx context.Context, _ *process, b *bus.Bus) {
+			_, _ = b.Ledger().Prepare(ctx) // as the sender did that filled it
+		})
+		w.disk.fill(forever)
+	}
+	for range 7 * 4 {
+		if w.broker.proof == byOrder {
+			w.trickle(ctx)
+		}
+		time.Sleep(15 * time.Minute)
+	}
 }
 
 func sleep(d time.Duration) func() { return func() { time.Sleep(d) } }
@@ -123,6 +142,12 @@ func (w *world) stage(ctx context.Context, running []string, pace time.Duration,
 			start(4*pace, w.operate)
 			start(4*pace, w.disrupt)
 		}
+	}
+	if w.staging != nil {
+		start(pace/2, w.runStaging)
+	}
+	if w.broker.proof == byOrder && !w.calm.Load() {
+		start(pace, w.trickle)
 	}
 	script()
 	stop()

@@ -26,7 +26,13 @@ func (c storeClient) Put(ctx context.Context, key string, r io.Reader, size int6
 	if err != nil {
 		return err
 	}
-	return c.call(ctx, &c.storeDown, func() error { return c.store.Driver().Put(ctx, key, bytes.NewReader(data), size) })
+	return c.call(ctx, &c.storeDown, func() error {
+		if err := c.disk.put(key, len(data)); err != nil {
+			c.oracle.count("writes to a full store")
+			return err
+		}
+		return c.store.Driver().Put(ctx, key, bytes.NewReader(data), size)
+	})
 }
 
 func (c storeClient) Get(ctx context.Context, key string, offset int64) (r io.ReadCloser, err error) {
@@ -91,6 +97,7 @@ func (c storeClient) Delete(ctx context.Context, keys []string, errs []error) {
 	for i, key := range keys {
 		errs[i] = c.call(ctx, &c.storeDown, func() error {
 			c.oracle.deleting(key, c.janitor)
+			c.disk.delete(key)
 			return c.store.Delete(context.WithoutCancel(ctx), key)
 		})
 	}

@@ -27,9 +27,12 @@ type world struct {
 	*dice
 	store  *blobstore.Store // without faults
 	broker *broker
-	oracle *oracle
-	cipher codec.Cipher
-	hidden []string // folders of the store that janitors cannot see
+	// staging, if not nil, has idle queues of the same names, and shares the store by mistake.
+	staging *broker
+	disk    disk
+	oracle  *oracle
+	cipher  codec.Cipher
+	hidden  []string // folders of the store that janitors cannot see
 
 	crashRate, errorRate  float64 // for each call
 	storeDown, brokerDown window
@@ -46,7 +49,11 @@ func newWorld(seed uint64, hidden []string) *world {
 		crashRate: pick(d, 0, 0.002, 0.01, 0.03), errorRate: pick(d, 0, 0.01, 0.1, 0.3),
 	}
 	w.oracle = newOracle(w)
-	w.broker = newBroker(w)
+	w.disk.sizes = map[string]int{}
+	w.broker = newBroker(w, "production", pick(d, byEmptiness, byEmptiness, byOrder, byOldest))
+	if w.chance(0.3) {
+		w.staging = newBroker(w, "staging", byEmptiness)
+	}
 	if w.chance(0.1) {
 		w.cipher = encrypt.Generate()
 	}
@@ -90,15 +97,16 @@ func (w *window) left() time.Duration { return time.Until(time.Unix(0, w.end.Loa
 // process is one life of a program. Once it is dead, its calls have no effect.
 type process struct {
 	*world
-	life context.Context
-	kill context.CancelFunc
+	broker *broker
+	life   context.Context
+	kill   context.CancelFunc
 	// stall is the longest that it now and then freezes before a call.
 	stall time.Duration
 }
 
 func (w *world) spawn(stall time.Duration) *process {
 	life, kill := context.WithCancel(context.Background())
-	return &process{world: w, life: life, kill: kill, stall: stall}
+	return &process{world: w, broker: w.broker, life: life, kill: kill, stall: stall}
 }
 
 func (p *process) alive() bool { return p.life.Err() == nil }
