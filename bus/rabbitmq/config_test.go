@@ -62,3 +62,14 @@ func TestDelaysRoundDown(t *testing.T) {
 		}
 	}
 }
+
+func TestTheFirstHostIsTheServer(t *testing.T) {
+	tr, err := New(Config{Hosts: []string{"a", "b:1"}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer tr.Close()
+	if got := tr.Server(transport.Address{Name: "scans"}); got != "a:5672" {
+		t.Errorf("got %q", got)
+	}
+}

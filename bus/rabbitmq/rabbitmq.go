@@ -39,6 +39,7 @@ type Transport struct {
 	probing            *redial.Holder[*connection] // see countByAsking
 	receivers          receiverPool                // starts with receiving
 
+	server string // the first host
 	seen   sightings
 	silent silentQueues
 }
@@ -47,6 +48,7 @@ var _ interface {
 	transport.Transport
 	transport.Pinger
 	transport.Inspector
+	transport.Locator
 	transport.Planner
 	transport.Remover
 	transport.Unsubscriber
@@ -59,7 +61,7 @@ func New(config Config) (*Transport, error) {
 	if err != nil {
 		return nil, fmt.Errorf("RabbitMQ: %w", err)
 	}
-	t := &Transport{seen: sightings{trustOthers: config.TrustNewQueues}}
+	t := &Transport{server: config.Hosts[0], seen: sightings{trustOthers: config.TrustNewQueues}}
 	t.silent = silentQueues{probe: t.probe, queues: map[string]*silence{}}
 	hold := func(purpose string, connected func(*connection)) *redial.Holder[*connection] {
 		d := &dialer{config: config, name: config.ConnectionName + " " + purpose, connected: connected}
@@ -86,6 +88,9 @@ func (t *Transport) Caps() transport.Caps {
 		MaxDelay:    delaySteps[len(delaySteps)-1],
 	}
 }
+
+// Server implements [transport.Locator]. The first host stands for a cluster.
+func (t *Transport) Server(transport.Address) string { return t.server }
 
 // Route implements [transport.Transport].
 func (t *Transport) Route(to transport.Address) (transport.Route, error) {
