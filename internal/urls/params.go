@@ -59,11 +59,18 @@ func (p *Params) Int(name string, fallback int) int {
 	})
 }
 
+// A larger setting counts as one of these. They are as good as no limit, and
+// leave a driver room to add and multiply without an overflow.
+const (
+	largestSize     = min(1<<40, math.MaxInt/4)
+	longestDuration = 10 * 365 * 24 * time.Hour
+)
+
 // Bytes returns a size such as 64KiB.
 func (p *Params) Bytes(name string, fallback int) int {
 	return param(p, name, fallback, "a size such as 64KiB", func(s string) (int, error) {
 		n, err := humanize.ParseBytes(s)
-		return int(min(n, math.MaxInt)), err
+		return int(min(n, largestSize)), err
 	})
 }
 
@@ -74,7 +81,7 @@ func (p *Params) Duration(name string, fallback time.Duration) time.Duration {
 		if err == nil && d <= 0 {
 			err = strconv.ErrRange
 		}
-		return d, err
+		return min(d, longestDuration), err
 	})
 }
 

@@ -81,7 +81,7 @@ func Parse(raw string) (*url.URL, error) {
 // takeAt are the parameters whose values commonly have an "@": names of users,
 // their secrets, and paths in their homes.
 var takeAt = []string{
-	"user", "password", "profile", "connection_name", "connection_string", "application_name", "host", "endpoint",
+	"user", "password", "profile", "connection_name", "connection_string", "application_name", "options", "host", "endpoint",
 	"key", "keyfile", "known_hosts", "ca", "cacertfile", "certfile",
 	"passfile", "servicefile", "sslcert", "sslkey", "sslpassword", "sslrootcert",
 }

@@ -54,7 +54,8 @@ func read(query string) (string, error) {
 
 func TestParams(t *testing.T) {
 	for query, want := range map[string]string{
-		"": "none true 7 1 1s []",
+		"":                           "none true 7 1 1s []",
+		"d=2562047h47m16.854775807s": "none true 7 1 87600h0m0s []",
 		"s=a%26b&b=false&i=0&size=64KiB&d=2m&all=1&all=2": "a&b false 0 65536 2m0s [1 2]",
 	} {
 		if got, err := read(query); got != want || err != nil {

@@ -150,7 +150,8 @@ func (r Rules) Decide(f Failure) Decision {
 	}
 
 	d.State.Attempt = c.Attempts + 1
-	d.State.Due = f.Time.Add(delay + time.Duration(float64(delay)*maxJitter*f.Jitter))
+	jitter := time.Duration(float64(delay) * maxJitter * f.Jitter)
+	d.State.Due = f.Time.Add(delay).Add(jitter) // their sum may overflow
 	d.State.UnavailableSince, d.State.MissingSince = c.UnavailableSince, c.MissingSince
 	c.Due = f.Time.Add(delay)
 	return d
