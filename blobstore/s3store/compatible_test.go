@@ -121,3 +121,13 @@ func TestUploadWhosePartsMayBeCutShortIsNotAborted(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+// S3 may send the status of a slow call before it knows that the call fails.
+func TestDeleteThatFailsUnderA200(t *testing.T) {
+	store := standIn(t, httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		refuse(w, http.StatusOK, "InternalError")
+	})))
+	errs := make([]error, 1)
+	store.Driver().Delete(t.Context(), []string{"key"}, errs)
+	blobtest.WantKind(t, errs[0], blobstore.ErrUnavailable)
+}
