@@ -22,6 +22,7 @@ const (
 	typeKey    = attribute.Key("claimbus.message.type")
 	attemptKey = attribute.Key("claimbus.attempt")
 	fitKey     = attribute.Key("claimbus.fit")
+	stagedKey  = attribute.Key("claimbus.staged")
 	movedKey   = attribute.Key("claimbus.moved.bytes")
 )
 
@@ -38,9 +39,9 @@ func (o *observer) send(next bus.SendFunc) bus.SendFunc {
 			name = "publish"
 		}
 		destination := semconv.MessagingDestinationName(text(m.To.Name))
-		ctx, op := o.start(ctx, name+" "+text(m.To.Name), []attribute.KeyValue{
-			o.system, destination, semconv.MessagingOperationName(name), semconv.MessagingOperationTypeSend,
-		}, trace.WithSpanKind(trace.SpanKindProducer))
+		ctx, op := o.start(ctx, name+" "+text(m.To.Name), o.broker.with(m.To.Topic,
+			destination, semconv.MessagingOperationName(name), semconv.MessagingOperationTypeSend,
+		), trace.WithSpanKind(trace.SpanKindProducer))
 		o.propagator.Inject(ctx, propagation.MapCarrier(m.Headers))
 
 		err := errPanic
@@ -52,12 +53,17 @@ func (o *observer) send(next bus.SendFunc) bus.SendFunc {
 					op.span.SetAttributes(semconv.MessagingMessageBodySizeKey.Int64(m.Report.Size), fit, movedKey.Int64(moved))
 				}
 			}
-			op.end(ctx, err, o.sent, o.sendDuration)
+			if m.Staged { // its transaction may yet be rolled back
+				op.span.SetAttributes(stagedKey.Bool(true))
+				op.end(ctx, err, o.staged, o.stageDuration)
+			} else {
+				op.end(ctx, err, o.sent, o.sendDuration)
+			}
 			if moved > 0 {
-				o.moved.Add(ctx, moved, metric.WithAttributes(o.system, destination))
+				o.moved.Add(ctx, moved, metric.WithAttributes(o.broker.with(m.To.Topic, destination)...))
 			}
 			if err == nil && o.size.Enabled(ctx) {
-				o.size.Record(ctx, m.Report.Size, metric.WithAttributes(o.system, destination, fit))
+				o.size.Record(ctx, m.Report.Size, metric.WithAttributes(o.broker.with(m.To.Topic, destination, fit)...))
 			}
 		}()
 		err = next(ctx, m)
@@ -81,9 +87,11 @@ func describe(report databus.Report) (fit attribute.KeyValue, moved int64) {
 
 func (o *observer) handle(next bus.HandleFunc) bus.HandleFunc {
 	return func(ctx context.Context, m *bus.Incoming) error {
-		source, attributes := m.Queue, []attribute.KeyValue{o.system, semconv.MessagingOperationName("process"), semconv.MessagingOperationTypeProcess}
+		source := m.Queue
+		attributes := o.broker.with(false, semconv.MessagingOperationName("process"), semconv.MessagingOperationTypeProcess)
 		if m.Topic != "" {
-			source, attributes = text(m.Topic), append(attributes, semconv.MessagingDestinationSubscriptionName(m.Queue))
+			source = text(m.Topic)
+			attributes = append(attributes, semconv.MessagingDestinationSubscriptionName(m.Queue))
 		}
 		// A span round the endpoint's Run is no parent for all that it ever handles.
 		ctx = o.propagator.Extract(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), propagation.MapCarrier(m.Headers))

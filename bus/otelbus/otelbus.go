@@ -13,7 +13,6 @@ import (
 	"slices"
 
 	"go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/propagation"
 	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
@@ -71,8 +70,8 @@ func Open(ctx context.Context, config bus.Config, options ...Option) (*bus.Bus, 
 	if err != nil {
 		return nil, err
 	}
-	o.system = semconv.MessagingSystemKey.String(b.Transport().Caps().System)
-	if err := observeStats(meter, b, o.system); err != nil {
+	o.broker = newBroker(b.Transport(), config.TransportURL)
+	if err := observeStats(meter, b, o.broker); err != nil {
 		return nil, errors.Join(fmt.Errorf("otelbus: %w", err), b.Close())
 	}
 	return b, nil
@@ -83,5 +82,5 @@ type observer struct {
 	instruments
 	tracer     trace.Tracer
 	propagator propagation.TextMapPropagator
-	system     attribute.KeyValue
+	broker     broker
 }

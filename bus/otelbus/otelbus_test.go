@@ -40,7 +40,9 @@ func config() bus.Config {
 	return bus.Config{TransportURL: "mem://", StoreURL: "mem://", MaxMessageSize: 4096, Logger: slog.New(slog.DiscardHandler)}
 }
 
-func run(t *testing.T, test func(f *fixture)) {
+func run(t *testing.T, test func(f *fixture)) { runWith(t, config, test) }
+
+func runWith(t *testing.T, config func() bus.Config, test func(f *fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{T: t, spans: tracetest.NewSpanRecorder(), metrics: sdkmetric.NewManualReader()}
 		tracers := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(f.spans))
