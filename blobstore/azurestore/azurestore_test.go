@@ -34,6 +34,7 @@ func TestAzurite(t *testing.T) {
 	t.Run("Suite", func(t *testing.T) {
 		storetest.Run(t, func(t *testing.T) *blobstore.Store { return blobtest.Open(t, account.StoreURL(t)) })
 	})
+	t.Run("Roles", func(t *testing.T) { testRoles(t, account) })
 	t.Run("MissingContainer", func(t *testing.T) {
 		blobtest.WantAllToFail(t, blobtest.Open(t, "azblob://missing"), blobstore.ErrUnavailable)
 	})
@@ -87,6 +88,8 @@ func TestAnswersThatAreNotAMissingKey(t *testing.T) {
 	}{
 		{503, "ServerBusy", blobstore.ErrUnavailable},
 		{500, "OperationTimedOut", blobstore.ErrUnavailable},
+		{409, "SomethingNew", blobstore.ErrUnavailable},
+		{416, "", blobstore.ErrUnavailable},
 		{404, "", blobstore.ErrUnavailable},
 		{403, "AuthorizationPermissionMismatch", blobstore.ErrDenied},
 	} {

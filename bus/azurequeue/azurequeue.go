@@ -35,6 +35,10 @@ const (
 const (
 	defaultLease = 30 * time.Second
 	defaultPoll  = time.Second
+	// longestLease is the longest that a message is hidden at a time. Ready cannot
+	// see a hidden message, so one whose consumer has died must be back before the
+	// janitor concludes that the queue is empty.
+	longestLease = 15 * time.Minute
 	concurrency  = 16
 	// callsPerBatch bounds the connections that one Send or Settle uses.
 	callsPerBatch = 8
@@ -43,6 +47,7 @@ const (
 // Options are a transport's settings. The zero value is ready to use.
 type Options struct {
 	// Lease is the visibility timeout, from 1 s to 7 days. The default is 30 s.
+	// The bus renews it, and takes a longer one 15 minutes at a time.
 	Lease time.Duration
 	// Poll is the longest pause between looks at an empty queue, each of which
 	// is billed. The default is 1 s.
@@ -104,6 +109,7 @@ func New(client *azqueue.ServiceClient, options Options) (*Transport, error) {
 	case options.Poll < 0:
 		return nil, errors.New("azqueue: the pause between polls must be positive")
 	}
+	options.Lease = min(options.Lease, longestLease)
 	return &Transport{client: client, options: options, closeIdle: func() {}}, nil
 }
 

@@ -6,9 +6,11 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azqueue/v2"
 
@@ -38,7 +40,7 @@ func TestAzurite(t *testing.T) {
 	}}
 	for name, test := range map[string]func(*fixture){
 		"NoExpiry": testNoExpiry, "NewestReceipt": testNewestReceipt, "Foreign": testForeign, "WrongKey": testWrongKey,
-		"Base64Sweep": testBase64Sweep,
+		"Base64Sweep": testBase64Sweep, "Roles": testRoles,
 	} {
 		all[name] = func(t *testing.T) {
 			f := &fixture{Client: Open(t, urlOf(account.ConnectionString)+"&lease=5m"), account: account}
@@ -57,7 +59,10 @@ func testBase64Sweep(f *fixture) {
 	for size := 44 << 10; size <= 66<<10; size += 512 {
 		sizes = append(sizes, size)
 	}
-	f.RoundTrips(f.queue, sizes...)
+	// Few enough fail on each queue for its breaker to stay closed.
+	for some := range slices.Chunk(sizes, 15) {
+		f.RoundTrips(f.Queue(Name()), some...)
+	}
 }
 
 func testNoExpiry(f *fixture) {
@@ -130,6 +135,10 @@ func TestServiceFaults(t *testing.T) {
 	}{
 		{503, "ServerBusy", "throttled", []error{transport.ErrUnavailable}},
 		{409, "QueueBeingDeleted", "QueueBeingDeleted", []error{transport.ErrUnavailable}},
+		{400, "SomethingNew", "SomethingNew", []error{transport.ErrUnavailable}},
+		{404, "", "404", []error{transport.ErrUnavailable}},
+		{413, "", "413", []error{transport.ErrUnavailable}},
+		{201, "", "did not come from a queue service", []error{transport.ErrUnavailable, transport.ErrOutcomeUnknown}},
 		{500, "OperationTimedOut", "OperationTimedOut", []error{transport.ErrUnavailable, transport.ErrOutcomeUnknown}},
 	} {
 		var calls atomic.Int32
@@ -150,6 +159,32 @@ func TestServiceFaults(t *testing.T) {
 	}
 }
 
+func TestAProxysPageIsNotAnEmptyQueue(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = w.Write([]byte("<html><body>Please sign in</body></html>"))
+	}))
+	defer server.Close()
+	c := Open(t, urlOf("QueueEndpoint="+server.URL+";SharedAccessSignature=sig=a"))
+	_, counting := c.Ready(c.Ctx, "orders")
+	_, receiving := c.From(transport.Address{Name: "orders"}).Receive(c.Ctx, 1)
+	WantError(t, counting, "did not come from a queue service", transport.ErrUnavailable)
+	WantError(t, receiving, "did not come from a queue service", transport.ErrUnavailable)
+}
+
+func TestALongLeaseIsTakenInSteps(t *testing.T) {
+	asked := make(chan string, 1)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		asked <- r.URL.Query().Get("visibilitytimeout")
+		w.WriteHeader(http.StatusServiceUnavailable)
+	}))
+	defer server.Close()
+	c := Open(t, urlOf("QueueEndpoint="+server.URL+";SharedAccessSignature=sig=a")+"&lease=48h")
+	_, _ = c.From(transport.Address{Name: "orders"}).Receive(c.Ctx, 1)
+	if seconds := Await(c, asked); seconds != "900" || c.Caps().Lease != 15*time.Minute {
+		t.Errorf("a message is hidden for %s s, and renewed by %v", seconds, c.Caps().Lease)
+	}
+}
+
 func TestSilentServer(t *testing.T) {
 	done := make(chan struct{})
 	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-done }))
@@ -164,7 +199,7 @@ func TestSilentServer(t *testing.T) {
 
 func TestBadInput(t *testing.T) {
 	good := urlOf("QueueEndpoint=http://" + testsvc.Address(testsvc.Port(t)) + ";SharedAccessSignature=sig=a")
-	for bad, text := range map[string]string{good + "&lease=200h": "lease", good + "&leese=1s": "leese", urlOf("nonsense"): "malformed"} {
+	for bad, text := range map[string]string{good + "&lease=200h": "lease", strings.Replace(good, "?", "?leese=1s&", 1): "leese", urlOf("nonsense"): "malformed"} {
 		_, err := transport.Open(t.Context(), bad)
 		WantError(t, err, text)
 	}

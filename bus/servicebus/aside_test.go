@@ -122,3 +122,18 @@ func testDisabledSubscription(f *fixture) {
 	f.Put(topic, Message("a"))
 	f.wantReady(q, 1)
 }
+
+// A queue that was made with Azure's defaults gives up after ten deliveries.
+func testAzuresOwnDeadLetters(f *fixture) {
+	q := f.createQueue(admin.QueueProperties{})
+	f.Put(q, Message("a"))
+	r := f.From(q)
+	for range 10 {
+		Must(f.T, r.Try(transport.Release, r.Next()))
+	}
+	f.Put(q, Message("newer"))
+	if d := r.Take(); string(d.Body) != "newer" {
+		f.T.Errorf("got %q", d.Body)
+	}
+	f.wantReady(q, 1)
+}

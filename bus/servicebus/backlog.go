@@ -16,23 +16,30 @@ const maxPeeks = 100
 
 // Ready implements [transport.Transport]. Messages that other processes have
 // locked count as ready, because the service does not tell them apart. So do the
-// events that were set aside for the queue.
+// stranded ones, which need their blobs as much.
 func (t *Transport) Ready(ctx context.Context, queue string) (int, error) {
 	queue, err := entityName(queue)
 	if err != nil {
 		return 0, err
 	}
+	queued, stranded, err := t.backlog(ctx, queue)
+	return queued + stranded, err
+}
+
+// backlog counts the messages in a queue, and those for it that Azure has put in
+// a dead-letter queue: its own, or a subscription's.
+func (t *Transport) backlog(ctx context.Context, queue string) (queued, stranded int, err error) {
 	start := time.Now()
 	q, err := t.queueCounts(ctx, queue)
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
-	queued := max(int(q.ActiveMessageCount)-t.locks.countSince(queue, start), 0)
+	queued = max(int(q.ActiveMessageCount)-t.locks.countSince(queue, start), 0)
 	aside, err := t.waitingFor(ctx, queue)
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
-	return queued + aside, nil
+	return queued, aside + int(q.DeadLetterMessageCount), nil
 }
 
 // Oldest implements [transport.Ager]. It lets blobs go where Ready is never
@@ -43,7 +50,7 @@ func (t *Transport) Oldest(ctx context.Context, queue string) (time.Time, error)
 		return time.Time{}, err
 	}
 	name := strings.ToLower(queue)
-	if aside, err := t.waitingFor(ctx, name); err != nil || aside > 0 { // they may be older than any in the queue
+	if _, stranded, err := t.backlog(ctx, name); err != nil || stranded > 0 { // they may be older than any in the queue
 		return time.Time{}, err
 	}
 	link, err := t.clients.Messaging.NewReceiverForQueue(name, nil)

@@ -75,7 +75,7 @@ func (t *Transport) inspectQueue(ctx context.Context, found *findings, queue str
 		return err
 	}
 	if limit := cloudqueue.Value(q.MaxDeliveryCount); limit > 0 && limit < 1000 {
-		found.add(true, fmt.Sprintf("after %d deliveries, which outages and deploys use up, a message moves to a queue that keeps no blob alive", limit),
+		found.add(true, fmt.Sprintf("after %d deliveries, which outages and deploys use up, a message moves to Azure's dead-letter queue, which no endpoint reads", limit),
 			fmt.Sprintf("set MaxDeliveryCount to %d: claimbus keeps its own dead letters", unlimitedDeliveries))
 	}
 	found.check("the queue", settings{q.DefaultMessageTimeToLive, q.AutoDeleteOnIdle, q.LockDuration, q.Status}, t.lease)
@@ -84,8 +84,8 @@ func (t *Transport) inspectQueue(ctx context.Context, found *findings, queue str
 	}
 	counts, err := t.queueCounts(ctx, queue)
 	if err == nil && counts.DeadLetterMessageCount > 0 {
-		found.add(true, fmt.Sprintf("%d messages are in the queue's own dead-letter queue, which keeps no blob alive", counts.DeadLetterMessageCount),
-			"send them to the queue again, as Service Bus Explorer can")
+		found.add(false, fmt.Sprintf("%d messages are in Azure's dead-letter queue, and all the queue's blobs are kept until it is empty", counts.DeadLetterMessageCount),
+			"send them to the queue again or delete them, as Service Bus Explorer can")
 	}
 	return err
 }

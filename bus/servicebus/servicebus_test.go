@@ -41,7 +41,7 @@ func TestStandIn(t *testing.T) {
 	for name, test := range map[string]func(*fixture){
 		"LinkLimit": testLinkLimit, "OtherSoftware": testOtherSoftware, "DuplicateDetection": testDuplicateDetection,
 		"LockLost": testLockLost, "Refusals": testRefusals, "WrongKey": testWrongKey, "Declare": testDeclare,
-		"Refit": testRefit, "Oldest": testOldest,
+		"Refit": testRefit, "AzuresOwnDeadLetters": testAzuresOwnDeadLetters, "Oldest": testOldest,
 		"SetAside": testSetAside, "SetAsideFillsTheTopic": testSetAsideFillsTheTopic, "SetAsideWithNoDeclare": testSetAsideWithNoDeclare,
 		"SetAsideWhileRunning": testSetAsideWhileRunning, "DisabledSubscription": testDisabledSubscription,
 		"NotFound": testNotFound, "HiddenFirstTry": testHiddenFirstTry, "RightWithdrawn": testRightWithdrawn, "ManagementErrors": testManagementErrors,
@@ -289,7 +289,7 @@ func testSilentServer(f *fixture) {
 func TestBadInput(t *testing.T) {
 	good := urlOf(testsvc.Address(testsvc.Port(t)), key)
 	for bad, text := range map[string]string{
-		good + "&lease=6m": "lease", good + "&max_size=2MiB": "1MiB", good + "&leese=1s": "leese", "azservicebus://?connection_string=a": "malformed",
+		good + "&lease=6m": "lease", good + "&max_size=2MiB": "1MiB", strings.Replace(good, "?", "?leese=1s&", 1): "leese", "azservicebus://?connection_string=a": "malformed",
 	} {
 		_, err := transport.Open(t.Context(), bad)
 		WantError(t, err, text)
