@@ -44,6 +44,8 @@ func Azurite(t testing.TB) *AzureStorage {
 	a.run(func() *Process {
 		cmd := exec.Command(filepath.Join(bin, "node"), filepath.Join(dir, "node_modules/azurite/dist/src/azurite.js"),
 			"--disableTelemetry", "--skipApiVersionCheck", "--inMemoryPersistence", "--silent",
+			// In seconds. On a busy machine, the default of 5 closes a connection as a request goes out on it.
+			"--blobKeepAliveTimeout", "600", "--queueKeepAliveTimeout", "600",
 			"--blobHost", "127.0.0.1", "--blobPort", fmt.Sprint(blob),
 			"--queueHost", "127.0.0.1", "--queuePort", fmt.Sprint(queue),
 			"--tableHost", "127.0.0.1", "--tablePort", fmt.Sprint(table))
