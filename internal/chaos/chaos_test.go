@@ -63,7 +63,7 @@ func schedule(dice *rand.Rand, kinds []fault, count int) (bouts [][]fault) {
 		}
 		f, last := kinds[deck[0]], len(bouts)-1
 		deck = deck[1:]
-		if dice.IntN(3) == 0 && last >= 0 && len(bouts[last]) == 1 && bouts[last][0].target != f.target {
+		if dice.IntN(3) == 0 && last >= 0 && len(bouts[last]) == 1 && f.canJoin(bouts[last][0]) {
 			bouts[last] = append(bouts[last], f)
 		} else {
 			bouts = append(bouts, []fault{f})
@@ -85,7 +85,7 @@ func TestPlantedLossAndCorruptionAreCaught(t *testing.T) {
 	var victims []string
 	for number := range uint64(total) {
 		p := planOf(*seed, number)
-		if parts, _ := p.parcels(""); p.kind == command && p.fate == succeeds && p.haste == 0 && parts[0].(parcel).Bytes != nil {
+		if parts, _ := p.parcels(""); p.kind == command && p.fate == succeeds && p.haste == 0 && !p.abandoned && parts[0].(parcel).Bytes != nil {
 			victims = append(victims, job{number: number}.id())
 		}
 	}

@@ -22,6 +22,7 @@ func TestChecker(t *testing.T) {
 		changed    = record{fact: handled, id: id, endpoint: orders, attempt: 1, digest: 8}
 		secondTry  = record{fact: handled, id: id, endpoint: orders, attempt: 2, digest: 7}
 		failure    = record{fact: failed, id: id, endpoint: orders, attempt: 1, digest: 7}
+		forward    = record{fact: promised, id: id}
 		surprising = record{fact: strange, id: id}
 	)
 	for name, c := range map[string]struct {
@@ -36,6 +37,10 @@ func TestChecker(t *testing.T) {
 		"unknown, and absent":      {records: []record{send, maybe}},
 		"unknown, then refused":    {records: []record{send, maybe, send, no, atOrders}},
 		"dead as planned":          {plan: plan{fate: failsPermanently}, records: []record{send, yes, failure}, letter: "permanent"},
+		"forwarded twice":          {plan: plan{queue: audit}, records: []record{send, forward, send, forward, atAudit}},
+		"a handler's send is lost": {plan: plan{queue: audit}, records: []record{send, forward}, want: lost},
+		"lost with a new queue":    {plan: plan{queue: "new"}, records: []record{send, yes}, want: lost},
+		"astray from a new queue":  {plan: plan{queue: "new"}, records: []record{send, atOrders}, want: misrouted},
 		"lost":                     {records: []record{send, yes}, want: lost},
 		"lost to one subscriber":   {plan: plan{kind: event}, records: []record{send, yes, atOrders}, want: lost},
 		"lost on retry":            {plan: plan{fate: failsOnce}, records: []record{send, yes, failure}, want: lost},

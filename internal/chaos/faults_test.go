@@ -17,9 +17,31 @@ import (
 // fault is something that goes wrong for a while.
 type fault struct {
 	name string
-	// target keeps faults apart that would undo each other.
+	// target keeps faults apart that would undo each other. It is alone for one
+	// that must have the rig to itself.
 	target string
 	strike func(r *round, dice *rand.Rand) (heal func())
+}
+
+const alone = "everything"
+
+func (f fault) canJoin(other fault) bool {
+	return f.target != other.target && f.target != alone && other.target != alone
+}
+
+// together strikes several faults at the same moment.
+func together(name string, faults ...fault) fault {
+	return fault{name, alone, func(r *round, dice *rand.Rand) func() {
+		var heals []func()
+		for _, f := range faults {
+			heals = append(heals, f.strike(r, dice))
+		}
+		return func() {
+			for _, heal := range heals {
+				heal()
+			}
+		}
+	}}
 }
 
 func pick[T any](dice *rand.Rand, from []T) T { return from[dice.IntN(len(from))] }
@@ -55,16 +77,11 @@ func brokerFaults(nodes []*testsvc.RabbitMQ) []fault {
 			victims = victims[:1]
 		}
 		r.Logf("killing nodes %v", victims)
+		var chosen []*testsvc.RabbitMQ
 		for _, i := range victims {
-			nodes[i].Kill()
+			chosen = append(chosen, nodes[i])
 		}
-		return func() {
-			var restarts sync.WaitGroup // a node does not finish starting without a majority
-			for _, i := range victims {
-				restarts.Go(nodes[i].Restart)
-			}
-			restarts.Wait()
-		}
+		return killNodes(chosen)
 	}
 	alarm := func(r *round, dice *rand.Rand) func() {
 		node := pick(dice, nodes)
@@ -74,11 +91,31 @@ func brokerFaults(nodes []*testsvc.RabbitMQ) []fault {
 	return []fault{{"kill brokers", "broker", kill}, {"raise a memory alarm", "broker", alarm}}
 }
 
+func killNodes(nodes []*testsvc.RabbitMQ) (restart func()) {
+	// Side by side, since a node does not finish starting without a majority.
+	onEach := func(do func(*testsvc.RabbitMQ)) {
+		var all sync.WaitGroup
+		for _, node := range nodes {
+			all.Go(func() { do(node) })
+		}
+		all.Wait()
+	}
+	onEach((*testsvc.RabbitMQ).Kill)
+	return func() { onEach((*testsvc.RabbitMQ).Restart) }
+}
+
 func storeRestart(store *testsvc.S3) fault {
 	return fault{"restart the store", "store", func(*round, *rand.Rand) func() {
 		store.Kill()
 		return store.Restart
 	}}
+}
+
+func cut(p *faultproxy.Proxy, faulty bool) {
+	p.Refuse(faulty)
+	if faulty {
+		p.Cut()
+	}
 }
 
 func networkFaults(server string, proxies ...*faultproxy.Proxy) []fault {
@@ -95,11 +132,7 @@ func networkFaults(server string, proxies ...*faultproxy.Proxy) []fault {
 		}}
 	}
 	return []fault{
-		on("cut", func(p *faultproxy.Proxy, faulty bool) {
-			if p.Refuse(faulty); faulty {
-				p.Cut()
-			}
-		}),
+		on("cut", cut),
 		on("stall", (*faultproxy.Proxy).Stall),
 		on("slow", func(p *faultproxy.Proxy, faulty bool) {
 			latency, rate := time.Duration(0), 0

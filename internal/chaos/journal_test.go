@@ -20,6 +20,8 @@ const (
 	accepted fact = "accepted"
 	unknown  fact = "unknown"  // the send's outcome
 	notSent  fact = "not-sent" // for certain
+	promised fact = "promised" // sent with no Wait, by a handler that goes on to return nil
+	begun    fact = "begun"    // a handler that lingers
 	handled  fact = "handled"  // written before the acknowledgement
 	failed   fact = "failed"   // read in full, and failed as planned
 	strange  fact = "strange"  // an error that no fault explains

@@ -4,6 +4,7 @@ package chaos
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -58,7 +59,27 @@ type plan struct {
 	size         int // of all parts
 	delay        time.Duration
 	haste        time.Duration // if set, the deadline of its first send
+	queue        string        // if not orders
+	// abandoned messages are first sent by a bus that waits for none, and closes.
+	abandoned bool
+	// forwards says that its handler sends another message, and does not wait for it.
+	forwards bool
+	lingers  bool // its handler takes seconds
 }
+
+// series says what a message is for. It is the upper half of the message's
+// number. Each series from firstNewQueue on goes to a queue of its own.
+type series uint64
+
+const (
+	ordinary  series = iota
+	forwarded        // by the handler of the ordinary message with the same index
+	lingering
+	firstNewQueue
+)
+
+func (s series) number(index uint64) uint64 { return uint64(s)<<32 | index }
+func (s series) queue() string              { return fmt.Sprint("new-", s) }
 
 const (
 	smallest = 100
@@ -108,14 +129,39 @@ func planOf(seed, number uint64) plan {
 	if r.IntN(20) == 0 {
 		p.haste = time.Duration(between(1e6, 1e9))
 	}
+	p.abandoned = p.kind == command && r.IntN(50) == 0
+	p.forwards = p.kind == command && p.fate == succeeds && r.IntN(25) == 0
+	if s := series(number >> 32); s != ordinary {
+		return p.in(s)
+	}
 	return p
 }
+
+// in makes an ordinary plan into a plain command of a series.
+func (p plan) in(s series) plan {
+	p = plan{seed: p.seed, number: p.number, parts: 1, size: min(p.size, 1<<20)}
+	switch s {
+	case forwarded:
+		p.queue = audit
+	case lingering:
+		p.lingers = true
+	default:
+		p.queue, p.fate = s.queue(), failsOnce
+		if p.number%4 == 0 {
+			p.delay = 2 * time.Second // so that producers make a delay queue too
+		}
+	}
+	return p
+}
+
+// target is the queue of a command or a batch.
+func (p plan) target() string { return cmp.Or(p.queue, orders) }
 
 func (p plan) endpoints() []string {
 	if p.kind == event {
 		return endpoints
 	}
-	return endpoints[:1]
+	return []string{p.target()}
 }
 
 // parcel is a message, or one part of a batch. One of its contents is set.
@@ -212,3 +258,11 @@ type job struct {
 }
 
 func (j job) id() string { return fmt.Sprint(j.number, "v", j.version) }
+
+// jobOf undoes id. A mangled ID gives some job, under which it was never sent.
+func jobOf(id string) (j job) {
+	number, version, _ := strings.Cut(id, "v")
+	j.number, _ = strconv.ParseUint(number, 10, 64)
+	j.version, _ = strconv.Atoi(version)
+	return j
+}

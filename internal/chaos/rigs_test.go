@@ -55,9 +55,14 @@ func rabbitAndMinIO(t *testing.T, brokers int) *rig {
 	storeProxy := faultproxy.Start(t, storeAddress)
 	g.storeURL = strings.Replace(g.direct.StoreURL, storeAddress, storeProxy.Address(), 1)
 
-	g.faults = slices.Concat(clientFaults, brokerFaults(nodes), []fault{storeRestart(store)},
-		networkFaults("broker", g.proxies...), networkFaults("store", storeProxy))
+	onBroker, onStore := networkFaults("broker", g.proxies...), networkFaults("store", storeProxy)
 	g.proxies = append(g.proxies, storeProxy)
+	g.faults = slices.Concat(clientFaults, brokerFaults(nodes), newQueueFaults(nodes), onBroker, onStore, []fault{
+		storeRestart(store),
+		together("cut broker and store together", onBroker[0], onStore[0]),
+		together("stall broker and store together", onBroker[1], onStore[1]),
+		repeatedCuts(g.proxies),
+	})
 	return g
 }
 
@@ -76,6 +81,9 @@ func sqliteAndFolder(t *testing.T) *rig {
 		transportURLs: []string{"sqlite://" + database + "?lease=3s"},
 		storeURL:      "file://" + folder + "?create=false",
 		direct:        settings{TransportURL: "sqlite://" + database, StoreURL: "file://" + folder},
-		faults:        slices.Concat(clientFaults, []fault{databaseLock(database), folderLoss(folder)}),
+		faults: slices.Concat(clientFaults, []fault{
+			databaseLock(database), folderLoss(folder),
+			together("lock the database and take the folder away", databaseLock(database), folderLoss(folder)),
+		}),
 	}
 }

@@ -8,14 +8,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
-	"sync"
 	"testing"
 	"time"
-
-	"github.com/zeebo/xxh3"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus"
@@ -40,6 +35,7 @@ type settings struct {
 	TransportURL, StoreURL string
 	Journal                string
 	Seed                   uint64
+	NewQueues              []string      // that consumers serve so far; they read later ones from standard input
 	Mended                 bool          // handlers no longer fail
 	MeasureEvery           time.Duration // for a soak
 	Lose, Alter            string        // IDs to sabotage, to test the checker
@@ -75,126 +71,21 @@ func play(text string) error {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
+	newQueues := make(chan string)
 	go func() {
-		_, _ = io.Copy(io.Discard, os.Stdin)
+		for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+			newQueues <- lines.Text()
+		}
 		stop()
 	}()
 	if s.Role == consumer {
-		return consume(ctx, s, log)
+		return consume(ctx, s, log, newQueues)
 	}
 	return sweep(ctx, s, log)
 }
 
 func (s settings) busConfig() bus.Config {
 	return bus.Config{TransportURL: s.TransportURL, StoreURL: s.StoreURL, MaxMessageSize: 64 << 10, Retention: time.Hour}
-}
-
-const jobFormat = "%d %d %t\n"
-
-func produce(s settings, log journal) error {
-	config := s.busConfig()
-	if s.Lose != "" {
-		config.SendMiddleware = []bus.SendMiddleware{s.sabotage}
-	}
-	b, err := bus.Open(context.Background(), config)
-	if err != nil {
-		return err
-	}
-	var sends sync.WaitGroup
-	for jobs := bufio.NewReader(os.Stdin); ; {
-		var j job
-		if _, err := fmt.Fscanf(jobs, jobFormat, &j.number, &j.version, &j.again); err != nil {
-			sends.Wait()
-			return b.Close()
-		}
-		sends.Go(func() { send(b, planOf(s.Seed, j.number), j, log) })
-	}
-}
-
-func send(b *bus.Bus, p plan, j job, log journal) {
-	id := j.id()
-	parts, digest := p.parcels(id)
-	ctx := context.Background()
-	if p.haste > 0 && !j.again {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, p.haste)
-		defer cancel()
-	}
-	options := []bus.SendOption{bus.WithID(id), bus.WithDelay(p.delay)}
-
-	log.write(record{fact: sending, id: id, digest: digest})
-	var err error
-	switch p.kind {
-	case command:
-		_, err = b.Send(ctx, orders, parts[0], options...)
-	case event:
-		_, err = b.Publish(ctx, topic, parts[0], options...)
-	case batch:
-		_, err = b.SendBatch(ctx, orders, parts, options...)
-	}
-	switch {
-	case err == nil:
-		log.write(record{fact: accepted, id: id})
-	case errors.Is(err, bus.ErrOutcomeUnknown):
-		log.write(record{fact: unknown, id: id, note: err.Error()})
-	default:
-		if !errors.Is(err, bus.ErrUnavailable) && (ctx.Err() == nil || !errors.Is(err, ctx.Err())) {
-			log.write(record{fact: strange, id: id, note: err.Error()})
-		}
-		log.write(record{fact: notSent, id: id, note: err.Error()})
-	}
-}
-
-type sumKey struct{}
-
-var errPlanned = errors.New("a planned failure")
-
-func consume(ctx context.Context, s settings, log journal) error {
-	b, err := bus.Open(ctx, s.busConfig())
-	if err != nil {
-		return err
-	}
-	// One digest spans a batch, so it also shows a missing or misplaced part.
-	witness := func(next bus.HandleFunc) bus.HandleFunc {
-		return func(ctx context.Context, m *bus.Incoming) error {
-			sum := xxh3.New()
-			err := next(context.WithValue(ctx, sumKey{}, sum), m)
-			r := record{fact: handled, id: m.ID, endpoint: m.Queue, attempt: m.Attempt, digest: sum.Sum64()}
-			if errors.Is(err, errPlanned) {
-				r.fact = failed
-			} else if err != nil {
-				return err // it could not read a Blob, which must cost no attempt
-			}
-			log.write(r)
-			return err
-		}
-	}
-	handle := func(ctx context.Context, m *bus.Message[parcel]) error {
-		err := m.Body.hashReceived(ctx, ctx.Value(sumKey{}).(*xxh3.Hasher), m.ID)
-		switch fate := m.Body.Fate; {
-		case err != nil || s.Mended:
-			return err
-		case fate == failsPermanently:
-			return bus.Permanent(errPlanned)
-		case fate == failsAlways, fate == failsOnce && m.Attempt == 1:
-			return errPlanned
-		}
-		return nil
-	}
-	running, ctx := errgroup.WithContext(ctx)
-	for _, queue := range endpoints {
-		ep := b.Endpoint(queue, bus.EndpointConfig{
-			Topics: []string{topic}, Middleware: []bus.HandleMiddleware{witness},
-			// One retry waits in the endpoint, and two at the broker.
-			Backoff: []time.Duration{100 * time.Millisecond, 1200 * time.Millisecond, 1200 * time.Millisecond},
-			Breaker: bus.BreakerConfig{CoolDown: time.Second},
-		})
-		bus.Handle(ep, handle)
-		running.Go(func() error { return ep.Run(ctx) })
-	}
-	err = running.Wait()
-	_ = b.Close() // it reports retries that it gave up on, whose originals are still queued
-	return err
 }
 
 // sweep runs a janitor whose clock is so far ahead that every blob is past its
@@ -216,18 +107,5 @@ func sweep(ctx context.Context, s settings, log journal) error {
 		if pause.For(ctx, min(time.Second+30*time.Since(started), 30*time.Second)) != nil {
 			return nil
 		}
-	}
-}
-
-// sabotage breaks the bus's promises for two messages, behind the producer's back.
-func (s settings) sabotage(next bus.SendFunc) bus.SendFunc {
-	return func(ctx context.Context, m *bus.Outgoing) error {
-		switch m.ID {
-		case s.Lose:
-			return nil
-		case s.Alter:
-			m.Body.(parcel).Bytes[0] ^= 1
-		}
-		return next(ctx, m)
 	}
 }

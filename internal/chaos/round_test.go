@@ -42,13 +42,16 @@ type round struct {
 	released uint64 // how many messages may be sent so far
 	issued   uint64
 	repeats  []job
+	extra    int // messages that faults have added
+	// progress counts the facts about those, by their series.
+	progress map[series]map[fact]int
 	held     int // the most expired blobs that a sweep had to keep
 }
 
 // newRound declares the endpoints and starts the clients. It reads their journals every tick.
 func newRound(t *testing.T, rig *rig, s settings, tick time.Duration) *round {
 	s.StoreURL = rig.storeURL
-	r := &round{T: t, rig: rig, settings: s, dir: t.TempDir()}
+	r := &round{T: t, rig: rig, settings: s, dir: t.TempDir(), progress: map[series]map[fact]int{}}
 	r.tally = newTally(func(number uint64) plan { return planOf(s.Seed, number) })
 	if *logs != "" {
 		r.dir = filepath.Join(*logs, t.Name())
@@ -128,6 +131,9 @@ func (r *round) exchange() {
 
 func (r *round) note(c *client, rec record) {
 	r.tally.add(rec)
+	if counts := r.progress[series(jobOf(rec.id).number>>32)]; counts != nil {
+		counts[rec.fact]++
+	}
 	switch rec.fact {
 	case unknown, notSent:
 		r.repeat(c.jobs[rec.id])
@@ -199,7 +205,9 @@ func (r *round) count(f fact) int {
 	return r.tally.counts[f]
 }
 
+// awaitAccepted waits for so many ordinary messages, and for those that faults have added.
 func (r *round) awaitAccepted(total int) {
+	total += r.extra
 	if !r.await(2*time.Millisecond, func() int { return total - r.count(accepted) }) {
 		r.report(r.check(false))
 		r.Fatalf("sending is stuck at %d of %d messages", r.count(accepted), total)

@@ -5,7 +5,6 @@ package chaos
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/claimbus/claimbus/databus/ledger"
@@ -37,6 +36,8 @@ type tally struct {
 	strange  []string
 	owed     int // deliveries of accepted messages
 	arrived  int // deliveries, without repeats
+
+	acceptedByClose int
 }
 
 // history is all that is known of one ID.
@@ -44,7 +45,7 @@ type history struct {
 	sends, refusals int
 	accepted        bool
 	digest          uint64
-	at              [2]arrivals // as in endpoints
+	at              [2]arrivals // at its own queue, and at any other
 }
 
 type arrivals struct {
@@ -65,10 +66,13 @@ func (t *tally) history(id string) *history {
 	return t.messages[id]
 }
 
-func (t *tally) plan(id string) plan {
-	digits, _, _ := strings.Cut(id, "v")
-	number, _ := strconv.ParseUint(digits, 10, 64) // a mangled ID is found as never sent
-	return t.planOf(number)
+func (t *tally) plan(id string) plan { return t.planOf(jobOf(id).number) }
+
+func (t *tally) arrivals(id, endpoint string) *arrivals {
+	if endpoint == t.plan(id).target() {
+		return &t.history(id).at[0]
+	}
+	return &t.history(id).at[1]
 }
 
 func (t *tally) add(r record) {
@@ -78,13 +82,19 @@ func (t *tally) add(r record) {
 		h := t.history(r.id)
 		h.sends++
 		h.digest = r.digest
-	case accepted:
-		t.history(r.id).accepted = true
-		t.owed += len(t.plan(r.id).endpoints())
+	case accepted, promised:
+		h := t.history(r.id)
+		if !h.accepted { // a handler that runs twice promises twice
+			t.owed += len(t.plan(r.id).endpoints())
+		}
+		h.accepted = true
+		if r.note == byClose {
+			t.acceptedByClose++
+		}
 	case notSent:
 		t.history(r.id).refusals++
 	case handled, failed:
-		at := &t.history(r.id).at[slices.Index(endpoints, r.endpoint)]
+		at := t.arrivals(r.id, r.endpoint)
 		if len(at.digests) == 0 {
 			t.arrived++
 		}
@@ -98,7 +108,7 @@ func (t *tally) add(r record) {
 }
 
 func (t *tally) addLetter(letter ledger.Letter) {
-	t.history(letter.ID).at[slices.Index(endpoints, letter.Queue)].letter = &letter
+	t.arrivals(letter.ID, letter.Queue).letter = &letter
 }
 
 func (h *history) certainlyNotSent() bool { return h.refusals == h.sends }
@@ -114,7 +124,7 @@ func (t *tally) check(replayed bool) findings {
 		p := t.plan(id)
 		for i, at := range h.at {
 			for _, v := range h.violations(p, at, i < len(p.endpoints()), replayed) {
-				example := id + " at " + endpoints[i]
+				example := id + " at " + [...]string{p.target(), "another queue"}[i]
 				if at.letter != nil {
 					example += fmt.Sprintf(" (%s: %s)", at.letter.Reason, at.letter.Error)
 				}

@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"slices"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -21,6 +22,11 @@ func (r *round) finish(total int) {
 	}
 	r.report(found)
 	r.summarize(total)
+	r.locked(func() {
+		if r.tally.counts[promised] == 0 || r.tally.acceptedByClose == 0 {
+			r.Error("sends with no Wait were not put to the test")
+		}
+	})
 }
 
 // drain waits until all but the tolerated deliveries are accounted for, stops
@@ -71,7 +77,7 @@ func (r *round) readLetters() {
 
 // queued counts a queue that does not answer as one message.
 func (r *round) queued() (total int) {
-	for _, queue := range endpoints {
+	for _, queue := range slices.Concat(endpoints, r.settings.NewQueues) {
 		n, err := r.operator.Transport().Ready(r.Context(), queue)
 		if total += n; err != nil {
 			total++
@@ -129,10 +135,11 @@ func (r *round) summarize(total int) {
 		}
 	}
 	n := r.tally.counts
-	r.Logf("accepted %d messages, %s: %d commands, %d events, %d batches; %d of %s",
-		n[accepted], humanize.IBytes(bytes), kinds[command], kinds[event], kinds[batch], giants, humanize.IBytes(largest))
+	r.Logf("accepted %d messages, %s: %d commands, %d events, %d batches; %d of %s; and %d more for faults",
+		n[accepted]-r.extra, humanize.IBytes(bytes), kinds[command], kinds[event], kinds[batch], giants, humanize.IBytes(largest), r.extra)
 	r.Logf("sends repeated: %d certainly not sent, %d of unknown outcome, %d cut short by a kill",
-		n[notSent], n[unknown], n[sending]-n[accepted]-n[notSent]-n[unknown])
+		n[notSent], n[unknown], n[sending]-n[accepted]-n[promised]-n[notSent]-n[unknown])
+	r.Logf("sends with no Wait: %d by handlers, %d accepted by Close", n[promised], r.tally.acceptedByClose)
 	r.Logf("deliveries: %d owed, %d handled with duplicates, %d planned failures, %d dead letters", r.tally.owed, n[handled], n[failed], letters)
 	r.Logf("janitor: %d sweeps, which kept up to %d expired blobs that were still needed", n[swept], r.held)
 }
