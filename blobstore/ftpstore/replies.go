@@ -20,7 +20,7 @@ var (
 		"permission denied", "access denied", "access is denied", "operation not permitted", "not enough privileges",
 		// vsftpd gives no reason. These count only for a name that is not missing.
 		"failed to open file", "failed to change directory", "could not create file", "rename failed",
-		"operation failed",
+		"delete operation failed", "directory operation failed",
 	}
 	fullPhrases     = []string{"too many", "maximum number", "max connections", "connection limit", "(the maximum)"}
 	badLoginPhrases = []string{
