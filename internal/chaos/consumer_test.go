@@ -28,7 +28,7 @@ type sumKey struct{}
 var errPlanned = errors.New("a planned failure")
 
 func consume(ctx context.Context, s settings, log journal, newQueues <-chan string) error {
-	b, err := bus.Open(ctx, s.busConfig())
+	b, err := bus.Open(context.Background(), s.busConfig()) // it may be told to stop already
 	if err != nil {
 		return err
 	}

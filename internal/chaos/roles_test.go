@@ -91,7 +91,7 @@ func (s settings) busConfig() bus.Config {
 // sweep runs a janitor whose clock is so far ahead that every blob is past its
 // retention. Only the endpoints' marks keep them.
 func sweep(ctx context.Context, s settings, log journal) error {
-	store, err := blobstore.Open(ctx, s.StoreURL)
+	store, err := blobstore.Open(context.Background(), s.StoreURL) // it may be told to stop already
 	if err != nil {
 		return err
 	}
