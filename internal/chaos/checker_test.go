@@ -51,6 +51,8 @@ func TestChecker(t *testing.T) {
 		"dead of an outage":        {records: []record{send, yes}, letter: "unavailable", want: needlessLetter},
 		"dead for another reason":  {plan: plan{fate: failsAlways}, records: []record{send, yes}, letter: "crashing", want: needlessLetter},
 		"dead of a single failure": {plan: plan{fate: failsOnce}, records: []record{send, yes}, letter: "attempts-exhausted", want: needlessLetter},
+		"dead of four duplicates":  {plan: plan{fate: failsOnce}, records: []record{send, yes, failure, failure, failure, failure}, letter: "attempts-exhausted"},
+		"dead of three duplicates": {plan: plan{fate: failsOnce}, records: []record{send, yes, failure, failure, failure}, letter: "attempts-exhausted", want: needlessLetter},
 		"an outage cost a try":     {records: []record{send, yes, secondTry}, want: spentAttempt},
 		"an unexplained error":     {records: []record{send, surprising, no}, want: strangeError},
 		"lost on replay":           {plan: plan{fate: failsPermanently}, records: []record{send, yes}, letter: "permanent", replayed: true, want: notReplayed},

@@ -21,7 +21,10 @@ const (
 	retryAtBroker   = 1200 * time.Millisecond
 )
 
-const lingerTime = 2 * time.Second
+const (
+	maxAttempts = 4 // one more than the endpoints have retries
+	lingerTime  = 2 * time.Second
+)
 
 type sumKey struct{}
 

@@ -49,10 +49,11 @@ type history struct {
 }
 
 type arrivals struct {
-	digests []uint64 // the different ones
-	handled bool
-	attempt int // the highest
-	letter  *ledger.Letter
+	digests  []uint64 // the different ones
+	handled  bool
+	attempt  int // the highest
+	failures int
+	letter   *ledger.Letter
 }
 
 func newTally(planOf func(uint64) plan) *tally {
@@ -101,7 +102,12 @@ func (t *tally) add(r record) {
 		if !slices.Contains(at.digests, r.digest) {
 			at.digests = append(at.digests, r.digest)
 		}
-		at.handled, at.attempt = at.handled || r.fact == handled, max(at.attempt, r.attempt)
+		at.attempt = max(at.attempt, r.attempt)
+		if r.fact == handled {
+			at.handled = true
+		} else {
+			at.failures++
+		}
 	case strange:
 		t.strange = append(t.strange, r.id+": "+r.note)
 	}
@@ -148,13 +154,18 @@ func (h *history) violations(p plan, at arrivals, meant, replayed bool) (found [
 	flag(neverSent, arrived && h.sends == 0)
 	flag(refusedYetSent, arrived && h.sends > 0 && h.certainlyNotSent())
 	flag(misrouted, arrived && !meant)
-	flag(needlessLetter, dead && !deserved(p.fate, at.letter))
+	flag(needlessLetter, dead && !deserved(p.fate, at))
 	flag(spentAttempt, p.fate == succeeds && at.attempt > 1)
 	flag(notReplayed, replayed && dead && !at.handled)
 	return found
 }
 
-func deserved(f fate, letter *ledger.Letter) bool {
+func deserved(f fate, at arrivals) bool {
+	// Each duplicate fails its own first attempt, and they share one limit.
+	if f == failsOnce && at.failures >= maxAttempts {
+		f = failsAlways
+	}
+	letter := at.letter
 	reason := map[fate]string{failsAlways: "attempts-exhausted", failsPermanently: "permanent"}[f]
 	return f.doomed() && letter.Reason == reason && letter.State == ledger.Dead && strings.Contains(letter.Error, errPlanned.Error())
 }
