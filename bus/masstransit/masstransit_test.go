@@ -180,15 +180,16 @@ func TestWithoutTheResolver(t *testing.T) {
 func TestARetryIsTheSameMessage(t *testing.T) {
 	config := config
 	config.MaxMessageSize = 4096
+	const types = `["urn:message:Shop:RushOrder","urn:message:Shop:Order"]`
 	// The larger size leaves no room for a retry's headers, so the body moves to the store.
-	for _, size := range []int{1, 3400} {
+	for _, size := range []int{1, 4040 - len(envelope(types, orderJSON).Body)} {
 		bustest.RunWith(t, config, func(t *testing.T, h *bustest.Harness) {
 			var got []string
 			bus.Handle(h.Endpoint(foreigntest.Queue, bus.EndpointConfig{}), func(_ context.Context, m *bus.Message[Order]) error {
 				got = append(got, fmt.Sprintln(m.ID, m.CorrelationID, m.Headers["tenant"], len(m.Body.OrderID) == size))
 				return errors.New("not yet")
 			})
-			e := envelope(`["urn:message:Shop:RushOrder","urn:message:Shop:Order"]`, fmt.Sprintf(`{"orderId":%q}`, strings.Repeat("a", size)))
+			e := envelope(types, fmt.Sprintf(`{"orderId":%q}`, strings.Repeat("a", size)))
 			foreigntest.Put(t, h, transport.Envelope{Body: e.Body})
 			h.Settle()
 			letters := h.DeadLetters()

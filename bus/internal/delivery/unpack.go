@@ -70,10 +70,10 @@ func readWithin(ctx context.Context, r io.Reader, packedSize, maxSize int64, res
 		}
 		n, err := r.Read(data[len(data):cap(data)])
 		data = data[:len(data)+n]
-		if err == io.EOF && int64(len(data)) <= maxSize { //nolint:errorlint // only the bare value is a clean end
+		if err == io.EOF && int64(len(data)) <= maxSize { // only the bare value is a clean end
 			return data, nil
 		}
-		if err != nil && err != io.EOF { //nolint:errorlint // as above
+		if err != nil && err != io.EOF {
 			return nil, err
 		}
 	}
