@@ -82,7 +82,7 @@ func (d *download) Read(p []byte) (int, error) {
 			d.offset += int64(n)
 			d.cuts = 0
 		}
-		if err == io.EOF { // a wrapped EOF is a cut connection
+		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a cut connection
 			return n, err
 		}
 		if d.pace.read(n, time.Since(began)) {

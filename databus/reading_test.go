@@ -31,7 +31,7 @@ type (
 		inner
 		Shared   int
 		Skipped  string `json:"-"`
-		Dash     string `json:"-,"`
+		Dash     string `json:"-,"` //nolint:staticcheck // it is named "-"
 		Snake    string `json:"snake_case"`
 		Text     string
 		Bytes    []byte
@@ -195,7 +195,7 @@ func TestAMessageThatWouldLeaveItsTargetEmptyIsRefused(t *testing.T) {
 		{`{"Email":"a","NUMBER":7}`, new(order), nil},
 		{`{ }`, new(order), nil},
 		{other, new(struct{}), nil},
-		{other, new(struct{ hidden int }), nil}, //nolint:unused // it is no field to JSON
+		{other, new(struct{ hidden int }), nil},
 		{other, new(map[string]string), nil},
 		{other, new(validated), nil},
 		{" null\n", new(order), errNull},

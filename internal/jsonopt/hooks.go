@@ -53,7 +53,7 @@ func readQuotedText(dec *jsontext.Decoder, s *string) error {
 // unquote has encoding/json read text as a field with the string option.
 func unquote[T ~string](text []byte, v *T) error {
 	object := struct {
-		V T `json:",string"` //nolint:staticcheck // T is a string
+		V T `json:",string"`
 	}{*v}
 	err := stdjson.Unmarshal(slices.Concat([]byte(`{"V":`), text, []byte("}")), &object)
 	*v = object.V

@@ -35,6 +35,7 @@ type field struct {
 	tagged   bool
 	quoted   bool // it has the string option
 	optional bool // it has omitempty or omitzero
+	omitZero bool // it has omitzero, and no IsZero method decides
 }
 
 var infos sync.Map // reflect.Type → *info
@@ -57,6 +58,7 @@ func infoOf(t reflect.Type) *info {
 }
 
 var (
+	zeroer     = reflect.TypeFor[interface{ IsZero() bool }]()
 	marshalers = []reflect.Type{
 		reflect.TypeFor[json.Marshaler](), reflect.TypeFor[json.MarshalerTo](),
 		reflect.TypeFor[encoding.TextMarshaler](), reflect.TypeFor[encoding.TextAppender](),
@@ -114,6 +116,7 @@ func collectFields(t reflect.Type, index []int, parents []reflect.Type) []field 
 			typ:      sf.Type,
 			tagged:   isName(options[0]),
 			quoted:   slices.Contains(options[1:], "string"),
+			omitZero: slices.Contains(options[1:], "omitzero") && !reflect.PointerTo(sf.Type).Implements(zeroer),
 			optional: slices.Contains(options[1:], "omitempty") || slices.Contains(options[1:], "omitzero"),
 		}
 		switch {

@@ -130,7 +130,7 @@ func (m *measurer) fields(v reflect.Value, fields []field, at place) error {
 		if err != nil { // behind a nil embedded pointer
 			continue
 		}
-		if f.optional && isEmpty(value) {
+		if f.optional && isEmpty(value) || f.omitZero && value.IsZero() {
 			continue
 		}
 		if !f.optional {
@@ -146,7 +146,13 @@ func (m *measurer) fields(v reflect.Value, fields []field, at place) error {
 }
 
 func isEmpty(v reflect.Value) bool {
-	return v.IsZero() || (v.Kind() == reflect.Slice || v.Kind() == reflect.Map) && v.Len() == 0
+	switch v.Kind() {
+	case reflect.Struct:
+		return false
+	case reflect.Slice, reflect.Array, reflect.Map:
+		return v.Len() == 0
+	}
+	return v.IsZero()
 }
 
 func (m *measurer) entries(v reflect.Value, at place) error {
