@@ -55,7 +55,7 @@ func (t *Transport) IdentifyBroker(ctx context.Context, to transport.Address) (t
 		return broker, nil
 	}
 	token, err := c.identityOf(to.Name).token(ctx, c)
-	if token != "" {
+	if token != "" || errors.Is(err, transport.ErrDenied) {
 		broker.ID += "/" + token
 	}
 	if errors.Is(err, transport.ErrDenied) || errors.Is(err, transport.ErrNoRoute) {

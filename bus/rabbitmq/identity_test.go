@@ -45,7 +45,7 @@ func TestBrokersOfOneNameDiffer(t *testing.T) {
 	}
 	endpoint := as("endpoint", `^(scans(\.claimbus-delay\..*)?|scanned)$`, `^(scans(\.claimbus-delay\..*)?|scanned|amq\.default)$`).identify("scans", true)
 	sender := as("sender", `^$`, `^amq\.default$`).identify("scans", true)
-	if endpoint != production.identify("scans", false) || !strings.HasPrefix(endpoint, sender+"/") {
+	if endpoint != production.identify("scans", false) || !strings.HasPrefix(endpoint, sender) || !strings.HasSuffix(sender, "/") {
 		t.Errorf("with the least permissions, an endpoint is on %s and a sender on %s", endpoint, sender)
 	}
 }

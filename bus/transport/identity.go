@@ -6,7 +6,7 @@ import "context"
 // Without it, two brokers that share a store release each other's blobs.
 type BrokerIdentifier interface {
 	// IdentifyBroker says which broker has a queue or topic. It needs no more
-	// permission than sending does: where it is denied, it returns a shorter ID.
+	// permission than sending does: where it is denied, it leaves a part empty.
 	// It creates nothing unless [MayDeclare].
 	IdentifyBroker(ctx context.Context, to Address) (Broker, error)
 }
@@ -15,8 +15,9 @@ type BrokerIdentifier interface {
 type Broker struct {
 	// ID is parts joined by "/", from the general to the particular, such as
 	// "sqs/eu-west-1/111122223333". It is the same through every address of the
-	// broker, and after a restart or a failover. A process that may not read
-	// the later parts leaves them out, and an empty ID fits any broker.
+	// broker, and after a restart or a failover. A last part that does not
+	// exist yet is left out. One that the process may not read is empty, as in
+	// "rabbitmq/vhost/", and fits any. So an empty ID fits any broker.
 	ID string `json:"id,omitempty"`
 	// Name is for people. It may be an address, and holds no secret.
 	Name string `json:"name,omitempty"`

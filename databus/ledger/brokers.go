@@ -16,9 +16,9 @@ import (
 // its ID in it, and each other broker keeps a mark of its own beside it, under
 // the holder's name, "=" and a digest of its ID. To the janitor, each is a mark.
 
-// Broker is a broker's identity. Its ID is parts joined by "/", of which a
-// process may not know the last. An empty ID is that of a process which cannot
-// tell brokers apart, and moves the first broker's marks.
+// Broker is a broker's identity. Its ID is parts joined by "/". An empty last
+// part is one that the process may not read: it then moves the first broker's
+// marks if the other parts agree, since nothing else might.
 type Broker struct {
 	ID   string `json:"id,omitempty"`
 	Name string `json:"name,omitempty"`
@@ -32,7 +32,15 @@ func (b Broker) Differs(other Broker) bool { return !b.within(other) && !other.w
 
 // within reports whether b is other, or a more exact name for it.
 func (b Broker) within(other Broker) bool {
-	return other.ID == "" || strings.HasPrefix(b.ID+"/", other.ID+"/")
+	return other.ID == "" || strings.HasPrefix(b.known()+"/", other.known()+"/")
+}
+
+func (b Broker) known() string { return strings.TrimSuffix(b.ID, "/") }
+
+// mayMove reports whether an endpoint on b may move a mark that other has claimed.
+func (b Broker) mayMove(other Broker) bool {
+	unsure := b.ID == "" || b.ID != b.known()
+	return b.within(other) || unsure && other.within(b)
 }
 
 // Base is the holder without the ending that tells its broker.
@@ -55,7 +63,7 @@ type Reader struct {
 // that of its broker, and that of a sender who knows less of the broker's ID.
 func (r Reader) names() []Holder {
 	names := []Holder{r.Holder}
-	if id := r.Broker.ID; id != "" {
+	if id := r.Broker.known(); id != "" {
 		names = append(names, r.Holder.on(id))
 		if shorter, _ := cutLast(id, '/'); shorter != "" {
 			names = append(names, r.Holder.on(shorter))
@@ -82,13 +90,13 @@ func (l *Ledger) ownMarks(ctx context.Context, to databus.Destination, r Reader,
 		case err != nil:
 			return nil, err
 		case !found:
-		case holder != r.Holder || r.Broker.ID == "" || r.Broker.within(record.Broker):
+		case holder != r.Holder || r.Broker.mayMove(record.Broker):
 			own = append(own, ownMark{holder: holder, markRecord: record})
 		default:
-			free = r.Holder.on(r.Broker.ID)
+			free = r.Holder.on(r.Broker.known())
 		}
 	}
-	isExact := func(m ownMark) bool { return m.holder == r.Holder.on(r.Broker.ID) || m.Broker.within(r.Broker) }
+	isExact := func(m ownMark) bool { return m.holder == r.Holder.on(r.Broker.known()) || m.Broker.within(r.Broker) }
 	if !claim || slices.ContainsFunc(own, isExact) {
 		return own, nil
 	}

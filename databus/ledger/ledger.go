@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 
@@ -24,7 +23,7 @@ type Ledger struct {
 	cipher codec.Cipher
 
 	seen         hourly.Map[string, struct{}] // keys that are in the store
-	usingReserve atomic.Bool
+	usingReserve *semaphore.Weighted
 
 	preparing *semaphore.Weighted // guards storeID
 	storeID   string
@@ -36,7 +35,10 @@ type Ledger struct {
 // New returns the ledger in store. A cipher, if not nil, encrypts dead letters
 // and counters, whose error texts may quote a payload.
 func New(store *blobstore.Store, cipher codec.Cipher) *Ledger {
-	return &Ledger{store: store, cipher: cipher, preparing: semaphore.NewWeighted(1), kept: map[databus.Folder]*keeper{}}
+	return &Ledger{
+		store: store, cipher: cipher, kept: map[databus.Folder]*keeper{},
+		usingReserve: semaphore.NewWeighted(1), preparing: semaphore.NewWeighted(1),
+	}
 }
 
 func (l *Ledger) exists(ctx context.Context, key string) (bool, error) {

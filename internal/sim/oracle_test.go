@@ -11,6 +11,7 @@ import (
 
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/databus/janitor"
 	"github.com/claimbus/claimbus/databus/ledger"
 )
 
@@ -168,7 +169,9 @@ func (o *oracle) judge(ctx context.Context) {
 	}
 	for entry, err := range o.world.store.Walk(ctx, "") {
 		if err != nil || !strings.HasPrefix(entry.Key, "marks/") && entry.Key != "janitor/last-run" {
-			o.violate(storeLeaks, "%s (%v)", entry.Key, err)
+			report, _ := janitor.Sweep(ctx, o.world.store, janitor.Config{DryRun: true})
+			o.violate(storeLeaks, "%s (%v), with proof by %s; blobs are held by %+v", entry.Key, err, o.world.broker.proof, report.Holders)
+			return
 		}
 	}
 }
