@@ -101,7 +101,7 @@ func testEmulator(t *testing.T, server testsvc.SQS, cannot map[string]string, te
 		"Readable": testReadable, "QueueLimit": testQueueLimit, "ByURL": testByURL, "Declare": testDeclare,
 		"WrappedBySNS": testWrappedBySNS, "FIFO": testFIFO, "FIFODelay": testFIFODelay, "FIFOTopic": testFIFOTopic,
 		"Unsubscribe": testUnsubscribe, "Unheard": testUnheard, "ForeignGroup": testForeignGroup,
-		"Pointers": testPointers, "WritesPointers": testWritesPointers,
+		"Identity": testIdentity, "Pointers": testPointers, "WritesPointers": testWritesPointers,
 	})
 	all := map[string]func(*testing.T){"Suite": func(t *testing.T) {
 		url := startProxy(t, server).url + "&lease=3s"

@@ -117,6 +117,7 @@ func New(client *azqueue.ServiceClient, options Options) (*Transport, error) {
 func (t *Transport) Caps() transport.Caps {
 	return transport.Caps{
 		System:      "azure_storage_queue",
+		Ordered:     true, // not strictly, but no message is overtaken for the hours that moving a mark takes
 		MaxBatch:    maxBatch,
 		Concurrency: concurrency,
 		Receives:    concurrency,
