@@ -14,6 +14,17 @@ const (
 	cleanTimeout = 10 * time.Second
 )
 
+func (in *Inbox) deleteExpired(ctx context.Context) (deleted int64, err error) {
+	err = in.db.Write(ctx, sqldb.Tidies, func(q sqldb.Querier) (err error) {
+		deleted, err = sqldb.Changed(q.ExecContext(ctx, in.table.clean, cleanBatch))
+		return err
+	})
+	if err != nil {
+		return 0, err
+	}
+	return deleted, nil
+}
+
 // cleanIfDue deletes one batch of expired records. After a full batch, the next
 // message deletes another, so cleaning keeps up with any traffic.
 func (in *Inbox) cleanIfDue(ctx context.Context) {
@@ -23,7 +34,7 @@ func (in *Inbox) cleanIfDue(ctx context.Context) {
 	}
 	limited, cancel := context.WithTimeout(ctx, cleanTimeout)
 	defer cancel()
-	n, err := sqldb.Changed(in.db.ExecContext(limited, in.table.clean, cleanBatch))
+	n, err := in.deleteExpired(limited)
 	if err != nil && ctx.Err() == nil {
 		in.bus.Logger().Warn("claimbus: cannot delete the inbox's expired records", "error", err)
 	}
@@ -36,7 +47,7 @@ func (in *Inbox) cleanIfDue(ctx context.Context) {
 // message has up to two. An inbox that handles messages does so by itself.
 func (in *Inbox) Clean(ctx context.Context) (deleted int64, err error) {
 	for {
-		n, err := sqldb.Changed(in.db.ExecContext(ctx, in.table.clean, cleanBatch))
+		n, err := in.deleteExpired(ctx)
 		deleted += n
 		if err != nil {
 			return deleted, fmt.Errorf("inbox: cleaning: %w", sqldb.Classify(ctx, err))

@@ -36,11 +36,11 @@ func (in *Inbox) Middleware(next bus.HandleFunc) bus.HandleFunc {
 // acknowledged next. end rolls it back unless it was committed.
 func (in *Inbox) begin(ctx context.Context) (tx *sql.Tx, end func(), err error) {
 	options := &sql.TxOptions{Isolation: in.config.Isolation}
-	if in.kind == Postgres {
-		tx, err = in.db.BeginTx(ctx, options)
+	if in.db.Dialect == sqldb.Postgres {
+		tx, err = in.db.Pool.BeginTx(ctx, options)
 		return tx, func() { _ = tx.Rollback() }, err
 	}
-	conn, err := in.db.Conn(ctx)
+	conn, err := in.db.Pool.Conn(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -93,7 +93,7 @@ func (in *Inbox) handle(ctx context.Context, m *bus.Incoming, next bus.HandleFun
 	if err != nil {
 		return err
 	}
-	if in.kind == SQLite && in.config.Outbox == nil && in.refusal == nil {
+	if in.db.Dialect == sqldb.SQLite && in.config.Outbox == nil && in.refusal == nil {
 		if in.refusal, err = in.newRefusal(ctx); err != nil {
 			return unavailable(ctx, "reading the schema", err)
 		}
@@ -175,12 +175,12 @@ func (r *refusal) Put(context.Context, bus.Staged) error { return r.err }
 
 func (in *Inbox) newRefusal(ctx context.Context) (*refusal, error) {
 	const locked = "inbox: the handler's transaction has locked the SQLite file that also holds "
-	if shared, err := staging.SharesStore(ctx, in.bus, in.db); err != nil {
+	if shared, err := staging.SharesStore(ctx, in.bus, in.db.Pool); err != nil {
 		return nil, err
 	} else if shared {
 		return &refusal{errors.New(locked + "the blobs: keep them in another file")}, nil
 	}
-	if shared, err := staging.SharesQueues(ctx, in.bus, in.db); err != nil {
+	if shared, err := staging.SharesQueues(ctx, in.bus, in.db.Pool); err != nil {
 		return nil, err
 	} else if shared {
 		return &refusal{errors.New(locked + "the queues: set Config.Outbox")}, nil

@@ -53,8 +53,7 @@ type Config struct {
 // use, can serve many endpoints, and needs no closing.
 type Inbox struct {
 	bus    *bus.Bus
-	db     *sql.DB
-	kind   Dialect
+	db     *sqldb.DB
 	config Config
 	table  table
 	// turn lines up SQLite's writers here, where none of them times out.
@@ -84,7 +83,7 @@ func New(ctx context.Context, b *bus.Bus, db *sql.DB, kind Dialect, config Confi
 	if err != nil {
 		return nil, fmt.Errorf("inbox: %w", err)
 	}
-	in := &Inbox{bus: b, db: db, kind: kind, config: config, table: table}
+	in := &Inbox{bus: b, db: sqldb.Dialect(kind).Use(db), config: config, table: table}
 	if kind == SQLite {
 		in.turn = make(chan struct{}, 1)
 	}
@@ -94,7 +93,7 @@ func New(ctx context.Context, b *bus.Bus, db *sql.DB, kind Dialect, config Confi
 		return nil, fmt.Errorf("inbox: %w", sqldb.Classify(ctx, err))
 	}
 	end()
-	staging.WarnOfFlaw(ctx, b, sqldb.Dialect(kind).Use(db))
+	staging.WarnOfFlaw(ctx, b, in.db)
 	return in, nil
 }
 
