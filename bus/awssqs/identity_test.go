@@ -4,7 +4,7 @@ import (
 	"path"
 	"strings"
 
-	. "github.com/claimbus/claimbus/bus/internal/queuetest"
+	. "github.com/claimbus/claimbus/bus/internal/queuetest" //nolint:revive // the tests' own vocabulary
 	"github.com/claimbus/claimbus/bus/transport"
 )
 
