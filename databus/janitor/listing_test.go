@@ -82,9 +82,10 @@ func TestRecordThatIsMissingForAMomentKeepsItsBlob(t *testing.T) {
 			calls = 0
 			fixtureOn(t, f.spy(func(string, string) error {
 				calls++
-				if calls == from {
+				switch calls {
+				case from:
 					f.must(f.store.Delete(t.Context(), key))
-				} else if calls == from+moment {
+				case from + moment:
 					f.put(key, record)
 				}
 				return nil
