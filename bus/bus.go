@@ -125,7 +125,7 @@ func (b *Bus) connect(ctx context.Context) (err error) {
 	})
 	b.receiving = delivery.Shared{
 		Life: b.life, DataBus: b.databus, Ledger: b.ledger, Resolvers: c.Resolvers,
-		Memory: budget.New(c.MaxBytesInFlight), MaxMemory: cmp.Or(c.MaxMemory, databus.DefaultMaxMemory),
+		Memory: budget.New(c.MaxBytesInFlight), MaxPrefetched: c.MaxBytesInFlight, MaxMemory: cmp.Or(c.MaxMemory, databus.DefaultMaxMemory),
 		Retention: cmp.Or(c.Retention, databus.DefaultRetention), RecoveryLimit: b.recoveryLimit, Suspects: delivery.NewTurn(),
 	}
 	if len(c.SendMiddleware) > 0 || c.Spool != nil {

@@ -30,7 +30,24 @@ func (b *Bus) dispatch(ctx context.Context, m *Outgoing) (ticket *send.Ticket, e
 	} else if !b.sentDirectly.Load() {
 		b.sentDirectly.Store(true)
 	}
-	route, fitted, release, err := b.fit(ctx, m)
+	route, err := b.admitSend(ctx, m)
+	if err != nil {
+		return nil, err
+	}
+	// Before the upload, so that a small message cannot overtake a large one. An
+	// outbox keeps the order of its commits instead.
+	if !m.Staged {
+		m.place = route.TakePlace(m.group)
+	}
+	defer func() {
+		if ticket == nil {
+			m.place.Leave()
+		}
+	}()
+	if err := b.awaitRate(ctx, m); err != nil {
+		return nil, err
+	}
+	fitted, release, err := b.fit(ctx, route, m)
 	defer release()
 	if err != nil {
 		return nil, err
@@ -38,6 +55,7 @@ func (b *Bus) dispatch(ctx context.Context, m *Outgoing) (ticket *send.Ticket, e
 	if m.stage != nil {
 		return nil, b.putInStage(ctx, m.stage, route, fitted)
 	}
+	fitted.Place = m.place
 	fitted.Done = b.sendEnded
 	if p := m.pending; p != nil {
 		p.id = m.ID
@@ -53,7 +71,7 @@ func (b *Bus) dispatch(ctx context.Context, m *Outgoing) (ticket *send.Ticket, e
 // dispatchAndWait is the innermost SendFunc.
 func (b *Bus) dispatchAndWait(ctx context.Context, m *Outgoing) error {
 	if b.config.Spool != nil && m.stage == nil {
-		m.stage = spooling{b, m.accepted}
+		m.stage = spooling{b, m}
 	}
 	ticket, err := b.dispatch(ctx, m)
 	if ticket == nil {
@@ -80,11 +98,8 @@ const smallSend = 64 << 10
 
 // fit turns a message into an envelope that its route takes. Its blobs are held
 // until release is called.
-func (b *Bus) fit(ctx context.Context, m *Outgoing) (route *send.Route, fitted send.Message, release func(), err error) {
+func (b *Bus) fit(ctx context.Context, route *send.Route, m *Outgoing) (fitted send.Message, release func(), err error) {
 	release = func() {}
-	if route, err = b.admitSend(ctx, m); err != nil {
-		return nil, fitted, release, err
-	}
 	state := wire.State{Sent: time.Now()}
 	if m.To.Topic {
 		state.Topic = route.Name
@@ -107,7 +122,7 @@ func (b *Bus) fit(ctx context.Context, m *Outgoing) (route *send.Route, fitted s
 	target.Serializer = m.serializer
 	if m.batch {
 		if body, err = b.batchBody(m, &target); err != nil {
-			return nil, fitted, release, err
+			return fitted, release, err
 		}
 	}
 	if cause := causeOf(ctx); cause != nil && m.ID == "" {
@@ -147,7 +162,7 @@ func (b *Bus) fit(ctx context.Context, m *Outgoing) (route *send.Route, fitted s
 		*m.report = m.Report
 	}
 	b.stats.count(m.Report)
-	return route, fitted, release, err
+	return fitted, release, err
 }
 
 // admitSend refuses what cannot be sent, before any work is spent on it.
@@ -162,10 +177,17 @@ func (b *Bus) admitSend(ctx context.Context, m *Outgoing) (*send.Route, error) {
 	if err := m.checkFor(route, b.caps); err != nil {
 		return nil, err
 	}
-	if m.stage != nil { // its relay minds the pause and the rate
+	if m.stage != nil {
 		return route, m.stage.Check()
 	}
-	return route, b.awaitTurn(ctx)
+	return route, nil
+}
+
+func (b *Bus) awaitRate(ctx context.Context, m *Outgoing) error {
+	if m.stage != nil { // its relay minds the pause and the rate
+		return nil
+	}
+	return b.awaitTurn(ctx)
 }
 
 func (b *Bus) awaitTurn(ctx context.Context) error {

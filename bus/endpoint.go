@@ -24,6 +24,7 @@ type Endpoint struct {
 	config    EndpointConfig
 	logger    *slog.Logger
 	route     *send.Route
+	transport transport.Transport // the bus's, or its ordered side
 	handle    HandleFunc
 	marks     *marks.Reader
 	processor *delivery.Processor
@@ -51,7 +52,7 @@ func (b *Bus) Endpoint(queue string, config EndpointConfig) *Endpoint {
 	}
 	ep.processor = delivery.New(b.receiving, delivery.Config{
 		Queue: queue, Route: ep.route, Marks: ep.marks, Handlers: endpointHandlers{ep}, Rules: config.rules(),
-		Breaker: delivery.BreakerConfig(config.Breaker), HandlerTimeout: config.HandlerTimeout, Logger: ep.logger,
+		Breaker: delivery.BreakerConfig(config.Breaker), HandlerTimeout: config.HandlerTimeout, Ordered: ep.config.Ordered, Logger: ep.logger,
 	})
 	return ep
 }
@@ -65,6 +66,14 @@ func (ep *Endpoint) configure() (err error) {
 	for _, topic := range c.Topics {
 		_, topicErr := ep.addTopic(topic)
 		err = errors.Join(err, topicErr)
+	}
+	ep.transport = ep.bus.config.Transport
+	c.Ordered = c.Ordered || ep.route.Ordered
+	if c.Ordered {
+		var orderErr error
+		ep.transport, orderErr = keepingOrder(ep.transport)
+		err = errors.Join(err, orderErr)
+		c.MaxPrefetch = cmp.Or(c.MaxPrefetch, max(orderedPrefetch, c.Concurrency))
 	}
 	c.DropEvents = slices.Clone(c.DropEvents)
 	c.Concurrency = cmp.Or(c.Concurrency, 8)
@@ -96,7 +105,7 @@ func (ep *Endpoint) Run(ctx context.Context) error {
 	background.Go(func() { ep.marks.Run(ctx) })
 	background.Go(func() { ep.keepSubscribed(ctx) })
 	err := consume.Run(ctx, consume.Config{
-		Transport: b.config.Transport, Queue: ep.queue, Concurrency: ep.config.Concurrency, MaxPrefetch: ep.config.MaxPrefetch,
+		Transport: ep.transport, Ordered: ep.config.Ordered, Queue: ep.queue, Concurrency: ep.config.Concurrency, MaxPrefetch: ep.config.MaxPrefetch,
 		Rate: newLimiter(ep.config.Rate), ShutdownTimeout: b.config.ShutdownTimeout, Logger: ep.logger, Switch: &ep.intake,
 		Admit: ep.processor.Admit, Report: ep.report, Declare: ep.declareToRun,
 	})

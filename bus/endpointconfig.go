@@ -15,6 +15,11 @@ type EndpointConfig struct {
 	Concurrency int
 	// Topics are subscribed to, into the endpoint's queue.
 	Topics []string
+	// Ordered handles the messages of each group one at a time, in the order of
+	// their sends; see [WithGroup]. A message that fails, or is not due yet, holds
+	// up its group until it succeeds or is a dead letter. A FIFO queue implies it.
+	// Every instance of the endpoint must have the same setting.
+	Ordered bool
 	// DropEvents names the types of event that this endpoint does not want. Any
 	// other event with no handler is archived, where it can be replayed.
 	DropEvents []string
@@ -31,7 +36,7 @@ type EndpointConfig struct {
 	Rate float64
 	// MaxPrefetch is the most messages held at once. Up to it, the endpoint
 	// holds about a quarter of a second's work. The default is 1,024, or what
-	// fits [Config.MaxBytesInFlight].
+	// fits [Config.MaxBytesInFlight]; if Ordered, it is 8,192.
 	MaxPrefetch int
 	// Breaker slows retries while many messages fail.
 	Breaker BreakerConfig

@@ -247,8 +247,8 @@ func TestBlobsOfABusyQueueGo(t *testing.T) {
 		backlog   int
 		mostHours int // of blobs that are left
 	}{
-		"ordered":               {transport.Caps{Ordered: true}, 3, 8},
-		"ordered and behind":    {transport.Caps{Ordered: true}, 4 * perHour, 26},
+		"ordered":               {transport.Caps{InArrivalOrder: true}, 3, 8},
+		"ordered and behind":    {transport.Caps{InArrivalOrder: true}, 4 * perHour, 26},
 		"that forgets in a day": {transport.Caps{MaxRetention: 24 * time.Hour}, 3, 29},
 	} {
 		t.Run(name, func(t *testing.T) {

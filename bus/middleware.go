@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus"
@@ -36,6 +37,7 @@ type Outgoing struct {
 
 	batch         bool
 	group         string
+	place         *send.Place // in its group
 	correlationID string
 	variant       string // the caller's headers and group, for a derived ID
 	serializer    codec.Serializer

@@ -43,8 +43,9 @@ func WithDelay(d time.Duration) SendOption { return func(m *Outgoing) { m.Delay 
 // was due. Zero means never.
 func WithTTL(d time.Duration) SendOption { return func(m *Outgoing) { m.TTL = d } }
 
-// WithGroup names the group in which a FIFO queue keeps order. Other queues
-// ignore it.
+// WithGroup puts the message in a group, such as one customer's. A group's
+// messages reach the broker in the order of their sends, and an endpoint that is
+// [EndpointConfig.Ordered] handles them one at a time, in that order.
 func WithGroup(group string) SendOption { return func(m *Outgoing) { m.group = group } }
 
 // WithCorrelationID ties the message to a conversation. Handlers get it as

@@ -31,15 +31,27 @@ const (
 // spooling tries the broker while that works, and the spool while it does not.
 type spooling struct {
 	bus      *Bus
-	accepted func() // nil unless the send is asynchronous
+	outgoing *Outgoing
+}
+
+// queued lets the caller of SendAsync go on, and the next send of the group.
+func (s spooling) queued() {
+	s.outgoing.place.Leave()
+	if s.outgoing.accepted != nil {
+		s.outgoing.accepted()
+	}
 }
 
 func (spooling) Check() error { return nil }
 
 func (s spooling) Put(ctx context.Context, m Staged) error {
 	b := s.bus
-	if s.accepted == nil {
-		s.accepted = func() {}
+	if place := s.outgoing.place; place != nil {
+		// Always through the spool, which may hold earlier messages of the group.
+		if err := place.AwaitTurn(ctx); err != nil {
+			return err
+		}
+		return b.config.Spool.Put(ctx, m, s.queued)
 	}
 	route, err := b.sender.Route(m.To)
 	if err != nil {
@@ -50,13 +62,13 @@ func (s spooling) Put(ctx context.Context, m Staged) error {
 		if settled {
 			return direct
 		}
-		err := b.config.Spool.Put(ctx, m, s.accepted)
+		err := b.config.Spool.Put(ctx, m, s.queued)
 		if err != nil && errors.Is(direct, ErrOutcomeUnknown) {
 			return errors.Join(err, direct)
 		}
 		return err
 	}
-	err = b.config.Spool.Put(ctx, m, s.accepted)
+	err = b.config.Spool.Put(ctx, m, s.queued)
 	if err == nil || ctx.Err() != nil {
 		return err
 	}
@@ -78,7 +90,7 @@ func (s spooling) tryBroker(ctx context.Context, route *send.Route, m Staged) (s
 	defer cancel()
 	ticket, err := s.bus.enqueueFitted(brief, m.To, &m.Envelope, send.Ordinary, nil)
 	if ticket != nil {
-		s.accepted()
+		s.queued()
 		err = ticket.Wait(brief)
 	}
 	late := err != nil && brief.Err() != nil

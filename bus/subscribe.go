@@ -65,7 +65,7 @@ func (ep *Endpoint) declareQueue(ctx context.Context) error {
 	for _, topic := range ep.topics {
 		topics = append(topics, topic.Address.Name)
 	}
-	if err := ep.bus.config.Transport.Declare(ctx, ep.queue, topics); err != nil {
+	if err := ep.transport.Declare(ctx, ep.queue, topics); err != nil {
 		return err
 	}
 	return ep.marks.Subscribed(ctx)

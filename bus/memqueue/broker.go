@@ -32,7 +32,7 @@ func (b *broker) queue(name string) (*queue, error) {
 
 func (b *broker) declare(name string, topics []string) {
 	if b.queues[name] == nil {
-		b.queues[name] = &queue{receivers: map[*receiver]struct{}{}}
+		b.queues[name] = &queue{groups: map[string]*group{}, receivers: map[*receiver]struct{}{}}
 	}
 	for _, topic := range topics {
 		if b.topics[topic] == nil {
@@ -89,10 +89,12 @@ type message struct {
 	index      int       // in its heap
 	deliveries int
 	holder     *receiver
+	group      *group // set while it counts as out
 }
 
 type queue struct {
 	ready, waiting messageHeap
+	groups         map[string]*group
 	sent           uint64
 	receivers      map[*receiver]struct{}
 }
@@ -125,6 +127,7 @@ func (q *queue) detach(m *message) {
 	if m.holder != nil {
 		delete(m.holder.held, m)
 		m.holder = nil
+		q.checkIn(m)
 	}
 }
 

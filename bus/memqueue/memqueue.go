@@ -76,7 +76,7 @@ func open(_ context.Context, u *url.URL) (transport.Transport, error) {
 // Caps implements [transport.Transport].
 func (t *Transport) Caps() transport.Caps {
 	return transport.Caps{
-		System: "memory", Topics: true, Ordered: true, MaxBatch: 256, Concurrency: 1, MaxDelay: t.config.MaxDelay, Lease: t.config.Lease,
+		System: "memory", Topics: true, InArrivalOrder: true, MaxBatch: 256, Concurrency: 1, MaxDelay: t.config.MaxDelay, Lease: t.config.Lease,
 	}
 }
 
@@ -183,7 +183,7 @@ func (t *Transport) Ready(ctx context.Context, queue string) (n int, err error) 
 		q, err := t.broker.queue(queue)
 		if err == nil {
 			q.promote(time.Now())
-			n = len(q.ready)
+			n = q.countReady()
 		}
 		return err
 	})
@@ -192,7 +192,11 @@ func (t *Transport) Ready(ctx context.Context, queue string) (n int, err error) 
 
 // OpenReceiver implements [transport.Transport].
 func (t *Transport) OpenReceiver(ctx context.Context, queue string, _ int) (transport.Receiver, error) {
-	r := &receiver{transport: t, wake: make(chan struct{}, 1), held: map[*message]struct{}{}}
+	return t.openReceiver(ctx, queue, false)
+}
+
+func (t *Transport) openReceiver(ctx context.Context, queue string, ordered bool) (transport.Receiver, error) {
+	r := &receiver{transport: t, ordered: ordered, wake: make(chan struct{}, 1), held: map[*message]struct{}{}}
 	err := t.locked(ctx, func() (err error) {
 		if r.queue, err = t.broker.queue(queue); err == nil {
 			r.queue.receivers[r], t.receivers[r] = struct{}{}, struct{}{}

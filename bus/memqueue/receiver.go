@@ -11,6 +11,7 @@ import (
 type receiver struct {
 	transport *Transport
 	queue     *queue
+	ordered   bool
 	wake      chan struct{}
 	held      map[*message]struct{}
 	stopped   error
@@ -30,7 +31,8 @@ func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Deliver
 			if r.stopped != nil {
 				return r.stopped
 			}
-			if ds = r.take(limit); len(ds) == 0 && len(r.queue.waiting) > 0 {
+			ds = r.take(limit)
+			if len(ds) == 0 && len(r.queue.waiting) > 0 {
 				due = time.After(time.Until(r.queue.waiting[0].due))
 			}
 			return nil
@@ -55,22 +57,45 @@ func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Deliver
 func (r *receiver) take(limit int) []*transport.Delivery {
 	now := time.Now()
 	r.queue.promote(now)
-	ds := make([]*transport.Delivery, min(limit, len(r.queue.ready)))
-	for i := range ds {
-		m := heap.Pop(&r.queue.ready).(*message)
+	ds := make([]*transport.Delivery, 0, min(limit, len(r.queue.ready)))
+	batch := map[*group]int{}
+	for len(ds) < limit {
+		m := r.next(batch)
+		if m == nil {
+			break
+		}
 		m.deliveries++
 		r.hold(m, now)
-		ds[i] = &transport.Delivery{Envelope: m.envelope, Redelivered: m.deliveries > 1, Deliveries: m.deliveries, Receipt: receipt{m, m.deliveries}}
+		ds = append(ds, &transport.Delivery{Envelope: m.envelope, Redelivered: m.deliveries > 1, Deliveries: m.deliveries, Receipt: receipt{m, m.deliveries}})
 	}
 	return ds
+}
+
+func (r *receiver) next(batch map[*group]int) *message {
+	switch {
+	case r.ordered:
+		return r.queue.nextInOrder(batch)
+	case len(r.queue.ready) > 0:
+		return heap.Pop(&r.queue.ready).(*message)
+	}
+	return nil
 }
 
 // hold needs to wake nobody: whatever made m ready woke every receiver, and
 // each looks at the leases before it sleeps again.
 func (r *receiver) hold(m *message, now time.Time) {
-	m.holder, r.held[m] = r, struct{}{}
+	m.holder = r
+	r.held[m] = struct{}{}
+	r.queue.checkOut(m)
 	if lease := r.transport.config.Lease; lease > 0 {
 		r.queue.wait(m, now.Add(lease))
+	}
+}
+
+func (r *receiver) extend(m *message, now time.Time) {
+	if lease := r.transport.config.Lease; lease > 0 {
+		m.due = now.Add(lease)
+		heap.Fix(&r.queue.waiting, m.index)
 	}
 }
 
@@ -85,12 +110,13 @@ func (r *receiver) Settle(ctx context.Context, op transport.Op, ds []*transport.
 				errs[i] = transport.ErrLeaseLost
 				continue
 			}
-			r.queue.detach(m)
 			switch op {
+			case transport.Ack:
+				r.queue.detach(m)
 			case transport.Release:
 				r.queue.offer(m)
 			case transport.Extend:
-				r.hold(m, now)
+				r.extend(m, now)
 			}
 		}
 		if op == transport.Release {

@@ -80,12 +80,12 @@ func New(config Config) (*Transport, error) {
 // Caps implements [transport.Transport].
 func (t *Transport) Caps() transport.Caps {
 	return transport.Caps{
-		System:      "rabbitmq",
-		Topics:      true,
-		Ordered:     true,
-		MaxBatch:    maxBatch,
-		Concurrency: concurrency,
-		MaxDelay:    delaySteps[len(delaySteps)-1],
+		System:         "rabbitmq",
+		Topics:         true,
+		InArrivalOrder: true,
+		MaxBatch:       maxBatch,
+		Concurrency:    concurrency,
+		MaxDelay:       delaySteps[len(delaySteps)-1],
 	}
 }
 

@@ -59,9 +59,9 @@ type Caps struct {
 	// Lease is how long a delivery lasts from Receive or Extend. Zero means
 	// for as long as its receiver does.
 	Lease time.Duration
-	// Ordered says that a queue delivers its ready messages in the order in
+	// InArrivalOrder says that a queue delivers its ready messages in the order in
 	// which they became ready. The janitor relies on it.
-	Ordered bool
+	InArrivalOrder bool
 	// MaxRetention is the longest that the broker keeps a message, however it
 	// is set up. Zero means for ever. The janitor relies on it.
 	MaxRetention time.Duration
@@ -91,6 +91,9 @@ type Route struct {
 	// Foreign says that other software reads this address. It gets plain
 	// bodies of any size, which the driver offloads in that software's format.
 	Foreign bool
+	// Ordered says that the queue keeps order by its nature, as a FIFO queue
+	// does, so that its endpoints must too. See [Orderer].
+	Ordered bool
 }
 
 // Envelope is a message as a broker carries it. A driver delivers all of it
@@ -108,7 +111,7 @@ type Envelope struct {
 // like any other header. Where its broker has the property, it also sets that
 // from the header, and on receipt adds a missing header from the property.
 const (
-	// GroupHeader names the group in which a FIFO queue keeps order.
+	// GroupHeader names the group in which order is kept; see [Orderer].
 	GroupHeader = "claimbus-group"
 	// CorrelationHeader ties a message to the conversation that it is part of.
 	CorrelationHeader = "claimbus-correlation-id"
@@ -181,6 +184,9 @@ type Delivery struct {
 	// Deliveries counts how often the broker has delivered this copy, this time
 	// included. Zero means that the driver cannot tell.
 	Deliveries int
+	// Group is the group in which an ordered receiver keeps this message, where
+	// that is not what [GroupHeader] says.
+	Group string
 	// Lost, if not nil, is closed when the delivery can no longer be settled.
 	Lost <-chan struct{}
 	// Malformed says why the driver could not undo its own framing. Body then

@@ -41,7 +41,7 @@ func newBroker(w *world, name string, proof proof) *broker {
 		world: w, name: name, proof: proof, queues: map[string][]*queued{}, changed: map[string]chan struct{}{},
 		duplicateRate: pick(w.dice, 0, 0.05, 0.15), stripRate: pick(w.dice, 0, 0.3, 1),
 		caps: transport.Caps{
-			System: "sim", Topics: true, Ordered: proof == byOrder, MaxBatch: 4, Concurrency: 2,
+			System: "sim", Topics: true, InArrivalOrder: proof == byOrder, MaxBatch: 4, Concurrency: 2,
 			// Each hop of a long delay can be duplicated, so at these rates of faults
 			// shorter hops would make thousands of copies.
 			MaxDelay: pick(w.dice, 2*time.Hour, forever), Lease: pick(w.dice, 0, 10*time.Minute),

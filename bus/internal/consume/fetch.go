@@ -2,6 +2,7 @@ package consume
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -46,6 +47,9 @@ func (s *session) receive() (bool, error) {
 	s.fetching.fetchers = 1
 	group.Go(fetch)
 	err := group.Wait()
+	if cause := context.Cause(s.intake); errors.Is(cause, errOutOfTurn) {
+		err = cause
+	}
 	return received.Load(), err
 }
 
@@ -56,7 +60,7 @@ func (s *session) awaitRoom(ctx context.Context) (int, error) {
 	for ctx.Err() == nil {
 		s.mu.Lock()
 		room := s.window.limit() - len(s.leases) - s.fetching.asked
-		if s.pusher != nil {
+		if s.pusher != nil || s.exclusive {
 			room = s.MaxPrefetch
 		}
 		room = max(min(room, max(s.caps.MaxBatch, 1)), 0)
@@ -95,13 +99,20 @@ func (s *session) fetched(asked, got int) (change int) {
 
 func (s *session) dispatch(deliveries []*transport.Delivery) {
 	for _, l := range s.admit(deliveries) {
-		queue := s.fresh
-		if l.job.Urgent() {
-			queue = s.urgent
-		}
-		select {
-		case queue <- l:
-		case <-s.intake.Done():
-		}
+		s.dispatchOne(l)
 	}
+}
+
+func (s *session) dispatchOne(l *Lease) {
+	select {
+	case s.queueFor(l) <- l:
+	case <-s.intake.Done():
+	}
+}
+
+func (s *session) queueFor(l *Lease) chan<- *Lease {
+	if l.job.Urgent() {
+		return s.urgent
+	}
+	return s.fresh
 }

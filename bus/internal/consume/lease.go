@@ -23,6 +23,7 @@ type Lease struct {
 	job     Job
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
+	group   string // empty unless it is in order
 
 	// Guarded by session.mu.
 	started, finished, renewing bool
@@ -30,6 +31,9 @@ type Lease struct {
 	op                          transport.Op
 	renewed                     time.Time
 	settled                     chan error // for AckAndWait
+	behind                      bool       // another lease of its group
+	next                        *Lease     // of its group
+	stopWaiting                 func()     // for RunAgainAt
 }
 
 // Context ends when the lease is lost or settled, or when shutdown runs out of time.
@@ -51,11 +55,22 @@ func (l *Lease) SetAside() {
 	s := l.session
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if l.aside || l.finished {
+	if !l.finished {
+		s.setAside(l, true)
+	}
+}
+
+// setAside is for a caller who holds s.mu.
+func (s *session) setAside(l *Lease, aside bool) {
+	if l.aside == aside {
 		return
 	}
-	l.aside = true
-	s.window.aside++
+	l.aside = aside
+	if aside {
+		s.window.aside++
+	} else {
+		s.window.aside--
+	}
 	signal(s.resized)
 	signal(s.changed)
 }
@@ -102,6 +117,9 @@ func (s *session) finish(l *Lease, op transport.Op) {
 	l.op = op
 	if !l.renewing {
 		s.enqueue(l, op)
+	}
+	if s.Ordered {
+		s.leaveLine(l, op)
 	}
 }
 
@@ -231,10 +249,7 @@ func (s *session) ended(op transport.Op, batch []*Lease, errs []error) {
 	defer s.mu.Unlock()
 	for _, l := range batch {
 		delete(s.leases, l)
-		if l.aside {
-			s.window.aside--
-			signal(s.resized)
-		}
+		s.setAside(l, false)
 	}
 	if op == transport.Ack && s.window.count(len(batch)) {
 		signal(s.resized)

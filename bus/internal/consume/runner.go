@@ -1,6 +1,17 @@
-// Package consume takes messages from a queue and hands them to workers. It
-// reopens the receiver after a failure, sizes the prefetch, renews leases,
-// settles in batches and shuts down in stages. It does not look inside messages.
+// Package consume takes messages from a queue and hands them to workers. It does
+// not look inside them.
+//
+// [Run] opens one receiver after another, through outages. Each receiver's life
+// is a session, which fetches as far ahead as its window allows, gives each
+// delivery a [Lease] and a [Job], renews the leases, and settles them in batches.
+// The workers outlast the sessions. Shutdown goes in stages: waiting leases are
+// released, running jobs get some time, and then they are cancelled and released.
+//
+// These must stay true:
+//
+//   - Each lease is settled once, through its own receiver, and then its job's Done is called.
+//   - No delivery is in two calls to the broker at once.
+//   - In an ordered session, a job starts only after all ahead of it in its group were acknowledged.
 package consume
 
 import (
@@ -45,6 +56,7 @@ type Config struct {
 	Queue           string
 	Concurrency     int
 	MaxPrefetch     int
+	Ordered         bool          // the transport's receivers keep groups in order, and so must the workers
 	Rate            *rate.Limiter // nil for none
 	ShutdownTimeout time.Duration
 	Logger          *slog.Logger
@@ -175,6 +187,9 @@ func (r *runner) open(ctx context.Context, declared *bool) (transport.Receiver, 
 			return nil, err
 		}
 		*declared = true
+	}
+	if r.Ordered { // an exclusive receiver's prefetch cannot change
+		return r.Transport.OpenReceiver(ctx, r.Queue, r.MaxPrefetch)
 	}
 	return r.Transport.OpenReceiver(ctx, r.Queue, r.leastWindow())
 }

@@ -12,36 +12,43 @@ import (
 // its deliveries are settled, while the next session already runs.
 type session struct {
 	*runner
-	receiver transport.Receiver
-	pusher   transport.Pusher // nil if the receiver pulls
-	intake   context.Context  // ends when the session stops fetching
-	over     context.Context  // ends when the receiver closes
-	end      context.CancelFunc
-	helpers  sync.WaitGroup
-	changed  chan struct{} // a lease ended
-	resized  chan struct{} // the window changed
+	receiver   transport.Receiver
+	pusher     transport.Pusher // nil if the receiver pulls
+	intake     context.Context  // ends when the session stops fetching
+	stopIntake context.CancelCauseFunc
+	exclusive  bool            // see transport.Exclusive
+	over       context.Context // ends when the receiver closes
+	end        context.CancelFunc
+	helpers    sync.WaitGroup
+	changed    chan struct{} // a lease ended
+	resized    chan struct{} // the window changed
 
 	// Deliveries that share a Lost channel share a parent context.
 	admitting sync.Mutex
 	lost      <-chan struct{}
 	lostCtx   context.Context
 
-	mu       sync.Mutex
-	leases   map[*Lease]struct{}
-	queued   [3][]*Lease // by transport.Op
-	settlers int
-	window   window
-	fetching fetching
+	mu          sync.Mutex
+	leases      map[*Lease]struct{}
+	lastOfGroup map[string]*Lease
+	queued      [3][]*Lease // by transport.Op
+	settlers    int
+	window      window
+	fetching    fetching
 }
 
 func (r *runner) newSession(intake context.Context, receiver transport.Receiver) *session {
 	s := &session{
-		runner: r, receiver: receiver, intake: intake, lostCtx: r.work, leases: map[*Lease]struct{}{},
+		runner: r, receiver: receiver, lastOfGroup: map[string]*Lease{}, lostCtx: r.work, leases: map[*Lease]struct{}{},
 		changed: make(chan struct{}, 1), resized: make(chan struct{}, 1),
 		window: window{size: r.leastWindow(), least: r.leastWindow(), most: r.MaxPrefetch, since: time.Now()},
 	}
 	s.over, s.end = context.WithCancel(r.settling)
-	s.pusher, _ = receiver.(transport.Pusher)
+	s.intake, s.stopIntake = context.WithCancelCause(intake)
+	_, s.exclusive = receiver.(transport.Exclusive)
+	if !s.exclusive {
+		s.pusher, _ = receiver.(transport.Pusher)
+	}
 	if r.caps.Lease > 0 {
 		s.helpers.Go(s.renew)
 	}
@@ -61,22 +68,30 @@ func signal(c chan struct{}) {
 	}
 }
 
+// admit takes deliveries in hand, and returns those that can run now.
 func (s *session) admit(deliveries []*transport.Delivery) []*Lease {
 	leases, now := make([]*Lease, len(deliveries)), time.Now()
 	s.admitting.Lock()
 	defer s.admitting.Unlock()
 	for i, d := range deliveries {
 		l := &Lease{Delivery: d, session: s, renewed: now}
+		if s.Ordered {
+			l.group = groupOf(d)
+		}
 		l.ctx, l.cancel = context.WithCancelCause(s.parentOf(d))
 		l.job = s.Admit(l)
 		leases[i] = l
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	runnable := leases[:0]
 	for _, l := range leases {
 		s.leases[l] = struct{}{}
+		if s.join(l) {
+			runnable = append(runnable, l)
+		}
 	}
-	return leases
+	return runnable
 }
 
 func (s *session) parentOf(d *transport.Delivery) context.Context {
@@ -102,7 +117,7 @@ func (s *session) steerPrefetch() {
 		select {
 		case <-s.resized:
 			s.mu.Lock()
-			size := s.window.limit()
+			size := s.window.prefetch()
 			s.mu.Unlock()
 			s.setPrefetch(size, openTimeout)
 		case <-s.intake.Done():

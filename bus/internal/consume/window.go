@@ -20,9 +20,12 @@ type window struct {
 
 func (r *runner) leastWindow() int { return min(2*r.Concurrency, r.MaxPrefetch) }
 
-// limit is the size, with room for what is set aside. That grows in steps, since
-// each change costs a pushing broker a round trip.
-func (w *window) limit() int {
+// limit is the size, with room for what is set aside.
+func (w *window) limit() int { return min(w.size+w.aside, w.most) }
+
+// prefetch is about the limit. It grows in steps, since each change costs a
+// pushing broker a round trip.
+func (w *window) prefetch() int {
 	if w.aside <= w.least/2 {
 		return w.size
 	}

@@ -11,7 +11,8 @@ import (
 // passCrashGuard reads the message's counter if it may have one, and waits until
 // the message may run.
 func (d *delivery) passCrashGuard(ctx context.Context) (leave func(), err error) {
-	if d.guard.Watches(d.lease.Delivery) || d.isRetry() {
+	retriedInPlace := d.lease.Ordered() && d.lease.Redelivered // which no header shows
+	if d.guard.Watches(d.lease.Delivery) || d.isRetry() || retriedInPlace {
 		if err := d.readCounter(ctx); err != nil {
 			return nil, err
 		}

@@ -23,6 +23,10 @@ type delivery struct {
 	releaseHold func()
 	identified  bool // as another library's, by a resolver
 
+	body body
+	// stays is set when an ordered message is to run again, in place of a copy.
+	stays bool
+
 	history history
 	// crashCounted is set while the store shows a crash for the running attempt.
 	crashCounted atomic.Bool
@@ -35,6 +39,9 @@ func (d *delivery) Urgent() bool { return d.state.Attempt > 0 || d.state.Generat
 func (d *delivery) Done() {
 	d.clearCrash() // for a handler that a shutdown did not wait for
 	d.releaseHold()
+	if d.Ordered {
+		d.spill.remove(d.body)
+	}
 	d.progress.settled()
 }
 
@@ -42,6 +49,11 @@ var errGoexit = errors.New("the handler ended its goroutine, as t.Fatal does")
 
 // Run implements [consume.Job].
 func (d *delivery) Run() {
+	if err := d.loadBody(); err != nil {
+		d.Logger.Warn("claimbus: cannot read a waiting message from its temporary file, so it goes back to the queue", "error", err)
+		d.lease.Release()
+		return
+	}
 	if !d.triage() {
 		return
 	}
@@ -169,10 +181,16 @@ func (d *delivery) acknowledge() {
 // not. Since step may wait for the store or the broker, it does not hold a worker.
 func (d *delivery) settleLater(step func(context.Context) error) {
 	go func() {
-		if step(d.lease.Context()) == nil {
-			d.lease.Ack()
-		} else {
+		err := step(d.lease.Context())
+		switch {
+		case err != nil:
 			d.lease.Release()
+		case d.stays:
+			d.stays = false
+			d.dropBody()
+			d.lease.RunAgainAt(d.state.Due)
+		default:
+			d.lease.Ack()
 		}
 	}()
 }

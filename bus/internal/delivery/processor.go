@@ -67,6 +67,7 @@ type Shared struct {
 	Ledger        *ledger.Ledger
 	Resolvers     []transport.Resolver
 	Memory        *budget.Budget
+	MaxPrefetched int64         // bytes of bodies that an ordered endpoint keeps in memory
 	MaxMemory     int64         // of one message
 	Retention     time.Duration // of archived events
 	RecoveryLimit *rate.Limiter // nil for none
@@ -79,6 +80,7 @@ type Config struct {
 	Route          *send.Route
 	Marks          *marks.Reader
 	Handlers       Handlers
+	Ordered        bool
 	Rules          policy.Rules
 	Breaker        BreakerConfig
 	HandlerTimeout time.Duration // zero for none
@@ -94,6 +96,7 @@ type Processor struct {
 	breaker  *Breaker
 	guard    *CrashGuard
 	memory   *budget.Account
+	spill    spill
 	progress *progress
 	counting counterLocks
 	warned   warnings
@@ -108,6 +111,7 @@ func New(shared Shared, config Config) *Processor {
 		breaker:  NewBreaker(config.Breaker, config.Logger),
 		guard:    NewCrashGuard(config.Rules.MaxCrashes, shared.Suspects),
 		memory:   shared.Memory.Account(),
+		spill:    spill{limit: shared.MaxPrefetched},
 		progress: newProgress(),
 		counting: newCounterLocks(),
 	}
@@ -127,7 +131,10 @@ func (p *Processor) Admit(lease *consume.Lease) consume.Job {
 		d.state.Anonymous = true
 	}
 	d.releaseHold = p.Ledger.Keep(d.summary.Folder)
-	p.Marks.Received(d.state, d.summary.Folder, lease.Redelivered)
+	p.Marks.Received(d.state, d.summary.Folder, lease.InTurn())
+	if p.Ordered {
+		d.putBodyAway()
+	}
 	p.progress.inHand.Add(1)
 	return d
 }

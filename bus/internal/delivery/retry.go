@@ -77,6 +77,10 @@ func (d *delivery) postpone(ctx context.Context) error {
 // requeue sends a copy of the message to the endpoint's own queue, for when it
 // is due. If the broker can never take that, it makes a dead letter instead.
 func (d *delivery) requeue(ctx context.Context, why string) (requeued bool, err error) {
+	if d.lease.Ordered() { // a copy would go to the back of its group
+		d.stays = true
+		return true, nil
+	}
 	if err := pause.ForTurn(ctx, d.RecoveryLimit); err != nil {
 		return false, err
 	}

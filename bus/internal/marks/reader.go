@@ -88,8 +88,9 @@ func (r *Reader) Broker(ctx context.Context) ledger.Broker {
 }
 
 // Received is told of each delivery.
-func (r *Reader) Received(state wire.State, folder databus.Folder, redelivered bool) {
-	if !redelivered {
+// inTurn says that it came in the queue's own order.
+func (r *Reader) Received(state wire.State, folder databus.Folder, inTurn bool) {
+	if inTurn {
 		r.head.passed(state)
 	}
 	if folder.IsZero() || folder.Destination != databus.Topic(state.Topic) || slices.Contains(r.topics(), folder.Destination) {
@@ -153,7 +154,7 @@ func (r *Reader) look(ctx context.Context) (ledger.Probe, error) {
 		best.CaughtUp = now
 		return best, nil
 	}
-	if caps.Ordered {
+	if caps.InArrivalOrder {
 		best.CaughtUp = head
 	}
 

@@ -16,8 +16,8 @@ type Route struct {
 	Address     transport.Address
 	Name        string // the same however the address is written
 	Destination databus.Destination
-	// Foreign is as in [transport.Route].
-	Foreign bool
+	// These are as in [transport.Route].
+	Foreign, Ordered bool
 	// ReadByOthers says that no claimbus endpoint reads it, so that nothing
 	// waits out a delay or minds a TTL.
 	ReadByOthers bool
@@ -99,6 +99,8 @@ type Message struct {
 	Class    Class
 	// Undelayed sends it at once. The receiver then waits for Due.
 	Undelayed bool
+	// Place, if set, keeps it behind the earlier sends of its group.
+	Place *Place
 	// Detached lets the send go on after Enqueue's context has ended.
 	Detached bool
 	// Done, if set, is called once with the result, and must not block.
@@ -113,7 +115,15 @@ const queuedOverhead = 2 << 10
 func (r *Route) Enqueue(ctx context.Context, m Message) *Ticket {
 	lane := &r.lanes[m.Class]
 	t := &Ticket{Message: m, ctx: ctx, route: r, memory: lane.memory.Reservation(), done: make(chan struct{})}
-	if err := t.prepare(); err != nil {
+	// Held back by the broker, it would be overtaken by the rest of its group.
+	if m.Class == Ordinary && m.Envelope.Headers[transport.GroupHeader] != "" && !r.ReadByOthers {
+		t.Undelayed = true
+	}
+	err := t.prepare()
+	if err == nil {
+		err = m.Place.AwaitTurn(ctx)
+	}
+	if err != nil {
 		t.finish(err)
 		return t
 	}
@@ -124,6 +134,10 @@ func (r *Route) Enqueue(ctx context.Context, m Message) *Ticket {
 	if m.Detached {
 		t.ctx = context.WithoutCancel(ctx)
 	}
-	lane.push(t)
+	if m.Place == nil {
+		lane.push(t)
+	} else {
+		m.Place.whenFirst(func() { lane.push(t) })
+	}
 	return t
 }

@@ -14,6 +14,7 @@
 package send
 
 import (
+	"container/list"
 	"context"
 	"errors"
 	"log/slog"
@@ -66,6 +67,7 @@ type Sender struct {
 	unheard atomic.Int64
 	name    string // makes Outgoing.Copy unique among processes
 
+	lines     lines
 	routes    sync.Map // transport.Address → *Route
 	newRoutes atomic.Int64
 }
@@ -74,6 +76,7 @@ type Sender struct {
 func New(life context.Context, config Config) *Sender {
 	return &Sender{
 		Config: config, life: life, caps: config.Transport.Caps(), name: databus.NewID() + "-",
+		lines:   lines{byGroup: map[groupKey]*list.List{}},
 		budgets: [2]*budget.Budget{budget.New(config.Budget), budget.New(config.Budget)},
 	}
 }
@@ -122,7 +125,7 @@ func (s *Sender) newRoute(to transport.Address) (*Route, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Route{sender: s, Address: to, Name: described.Name, Foreign: described.Foreign, Destination: databus.Queue(described.Name)}
+	r := &Route{sender: s, Address: to, Name: described.Name, Foreign: described.Foreign, Ordered: described.Ordered, Destination: databus.Queue(described.Name)}
 	if to.Topic {
 		r.Destination = databus.Topic(r.Name)
 	}

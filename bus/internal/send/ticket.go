@@ -125,6 +125,7 @@ func (t *Ticket) finish(err error) {
 		err = fmt.Errorf("%w: %w", transport.ErrOutcomeUnknown, err)
 	}
 	t.memory.Release()
+	t.Place.Leave()
 	if t.release != nil {
 		t.release()
 	}
