@@ -60,7 +60,7 @@ type EndpointConfig struct {
 // hits many messages from using up their attempts. Zero values are the defaults.
 //
 // It opens when too many distinct messages fail, for any reason. Then MinCalls
-// retries run in each cool-down, and the others are put off. First attempts slow
+// retries may fail in each cool-down, and the others are put off. First attempts slow
 // down only after MinCalls of them have failed in a row, to six times as many in
 // each cool-down, and only until one succeeds. Both allowances double each hour.
 type BreakerConfig struct {

@@ -109,6 +109,9 @@ func TestATopicThatIsNoLongerListed(t *testing.T) {
 			w.Fatalf("%+v", stats)
 		}
 		equal(w, "warnings that name the command", w.logged("claimbus unsubscribe"), 1)
+		w.after(15 * day)
+		w.sweepTwice()
+		equal(w, "blobs and letters left", len(w.keys("blobs"))+len(w.keys("archive")), 0)
 
 		w.must(b.Unsubscribe(ctx, "work", "news"))
 		w.publish(b, "news", Scan{})

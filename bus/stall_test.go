@@ -341,3 +341,18 @@ func TestDrainWaitsForWhatIsInHand(t *testing.T) {
 		}
 	})
 }
+
+func TestRetriesThatWorkAreHardlyHeldBack(t *testing.T) {
+	simply(t, func(w *world) {
+		b := w.open(bus.Config{})
+		backlog(w, b, 100)
+		c := serve(w, b, bus.EndpointConfig{Backoff: []time.Duration{time.Second}}, func(_ context.Context, m *bus.Message[Scan]) error {
+			if m.Attempt == 1 {
+				return errors.New("not yet")
+			}
+			return nil
+		})
+		w.after(5 * time.Second)
+		equal(w, "handled", c.Stats().Handled, 100)
+	})
+}

@@ -73,12 +73,16 @@ func NewBreaker(c BreakerConfig, logger *slog.Logger) *Breaker {
 	return &Breaker{config: c, logger: logger, since: time.Now()}
 }
 
-// Succeeded counts a message that was handled.
-func (b *Breaker) Succeeded() {
+// Succeeded counts a message that was handled. A retry that works has wasted no
+// attempt, so it leaves its place in the allowance to another.
+func (b *Breaker) Succeeded(retry bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.advance()
 	b.current.succeeded++
+	if retry {
+		b.retries = max(b.retries-1, 0)
+	}
 	b.streak = 0
 }
 
@@ -179,7 +183,7 @@ func (b *Breaker) HoldRetry() time.Duration {
 	}
 	b.lastTrouble = now
 	// The longer it has been open, the less often the same retries go round.
-	wait := min(max(now.Sub(b.opened), b.config.CoolDown), longestHold)
+	wait := min(max(now.Sub(b.opened), b.config.CoolDown/15), longestHold)
 	return wait - rand.N(wait/4+1)
 }
 

@@ -21,7 +21,7 @@ func feed(b *Breaker, every int) {
 		if n%every == 0 {
 			b.Failed(strconv.Itoa(n), false, false, errFailed)
 		} else {
-			b.Succeeded()
+			b.Succeeded(false)
 		}
 	}
 }
@@ -56,7 +56,7 @@ func TestSomeFailuresSlowRetriesOnly(t *testing.T) {
 func TestOneMessageCountsOnce(t *testing.T) {
 	withBreaker(t, BreakerConfig{}, func(t *testing.T, b *Breaker) {
 		for n := range 100 {
-			b.Succeeded()
+			b.Succeeded(false)
 			b.Failed("stubborn", n > 0, false, errFailed)
 			b.Failed(strconv.Itoa(n), true, true, errFailed)
 			time.Sleep(time.Second)
@@ -70,7 +70,7 @@ func TestOneMessageCountsOnce(t *testing.T) {
 func TestNothingButFailuresSlowsTheIntakeUntilOneSuccess(t *testing.T) {
 	withBreaker(t, BreakerConfig{}, func(t *testing.T, b *Breaker) {
 		for range 1_000_000 { // a busy minute must not hide what follows
-			b.Succeeded()
+			b.Succeeded(false)
 		}
 		start := time.Now()
 		for n := range 20 + 3*120 + 1 {
@@ -82,7 +82,7 @@ func TestNothingButFailuresSlowsTheIntakeUntilOneSuccess(t *testing.T) {
 		if took := time.Since(start); took != 90*time.Second || !errors.Is(b.Problem(), errFailed) {
 			t.Fatalf("took %v, problem %v", took, b.Problem())
 		}
-		b.Succeeded()
+		b.Succeeded(false)
 		for range 1000 {
 			if !b.takeTurn() {
 				t.Fatal("it is still slow after a success")

@@ -152,7 +152,7 @@ func (d *delivery) try() (f *failure, interrupted error) {
 func (d *delivery) conclude(f *failure) {
 	switch {
 	case f == nil:
-		d.breaker.Succeeded()
+		d.breaker.Succeeded(d.isRetry())
 		d.acknowledge()
 	case errors.Is(f.handlerErr, ErrHandBack):
 		d.Handlers.Stop(f.handlerErr)
