@@ -116,13 +116,13 @@ func New(client *azqueue.ServiceClient, options Options) (*Transport, error) {
 // Caps implements [transport.Transport].
 func (t *Transport) Caps() transport.Caps {
 	return transport.Caps{
-		System:      "azure_storage_queue",
-		Ordered:     true, // not strictly, but no message is overtaken for the hours that moving a mark takes
-		MaxBatch:    maxBatch,
-		Concurrency: concurrency,
-		Receives:    concurrency,
-		MaxDelay:    maxVisibility,
-		Lease:       t.options.Lease,
+		System:         "azure_storage_queue",
+		InArrivalOrder: true, // not strictly, but no message is overtaken for the hours that moving a mark takes
+		MaxBatch:       maxBatch,
+		Concurrency:    concurrency,
+		Receives:       concurrency,
+		MaxDelay:       maxVisibility,
+		Lease:          t.options.Lease,
 	}
 }
 
