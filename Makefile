@@ -25,19 +25,19 @@ test-full:
 
 lint:
 	golangci-lint run ./...
-	cd internal/bench && golangci-lint run ./...
+	cd internal/testrig/bench && golangci-lint run ./...
 
 typecheck:
 	go build ./...
 	go vet ./...
-	go -C internal/bench vet ./...
+	go -C internal/testrig/bench vet ./...
 
 fuzz:
 	@grep -rE '^func Fuzz' --include='*_test.go' . | sed -E 's|/[^/]*:func (Fuzz[A-Za-z]*).*| \1|' | \
 	while read -r package name; do go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "$$package" || exit; done
 
 bench:
-	go -C internal/bench test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h $(BENCHFLAGS)
+	go -C internal/testrig/bench test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h $(BENCHFLAGS)
 
 # Needs 15 GiB free in TMPDIR.
 bench-commands:
@@ -60,7 +60,7 @@ dist:
 	cd dist && shasum -a 256 claimbus_* > SHA256SUMS
 
 chaos:
-	go test ./internal/chaos -count=1 -v -timeout 1h -run TestFaults -messages 1000000 -faults 200 -seed $(SEED)
+	go test ./internal/testrig/chaos -count=1 -v -timeout 1h -run TestFaults -messages 1000000 -faults 200 -seed $(SEED)
 
 soak:
-	go test ./internal/chaos -count=1 -v -timeout 1h -run TestSoak -soak 20m
+	go test ./internal/testrig/chaos -count=1 -v -timeout 1h -run TestSoak -soak 20m

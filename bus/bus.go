@@ -27,7 +27,7 @@ import (
 	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // Bus sends messages, and makes the endpoints that handle them. It is safe for
@@ -153,9 +153,6 @@ func (b *Bus) Store() *blobstore.Store { return b.config.Store }
 
 // DataBus returns what fits and restores the bus's messages.
 func (b *Bus) DataBus() *databus.DataBus { return b.databus }
-
-// Ledger returns the records in the bus's store.
-func (b *Bus) Ledger() *ledger.Ledger { return b.ledger }
 
 // Logger returns the bus's logger.
 func (b *Bus) Logger() *slog.Logger { return b.config.Logger }

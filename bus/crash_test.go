@@ -16,7 +16,7 @@ import (
 	_ "github.com/claimbus/claimbus/blobstore/filestore"
 	"github.com/claimbus/claimbus/bus"
 	_ "github.com/claimbus/claimbus/bus/sqlqueue/sqlite"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 const (

@@ -20,7 +20,7 @@ import (
 	"github.com/claimbus/claimbus/bus/memqueue"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 var ctx = context.Background()

@@ -19,6 +19,7 @@ import (
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/databus/janitor"
+	"github.com/claimbus/claimbus/internal/layout"
 )
 
 const forever = time.Duration(math.MaxInt64)
@@ -150,7 +151,7 @@ func TestTheLongestWaitsDoNotWrapAround(t *testing.T) {
 
 			atLargest(func(field string, config janitor.Config) {
 				report, err := janitor.Sweep(ctx, w.store, config)
-				if err != nil || len(w.keys(databus.BlobRoot)) != 5 {
+				if err != nil || len(w.keys(layout.BlobRoot)) != 5 {
 					w.Errorf("a sweep with the largest %s: %+v, %v", field, report, err)
 				}
 			})

@@ -18,8 +18,9 @@ import (
 	"github.com/claimbus/claimbus/bus/deadletter"
 	"github.com/claimbus/claimbus/bus/memqueue"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/databus/janitor"
+	"github.com/claimbus/claimbus/internal/layout"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // pastRetention is long enough for marks to move, and blobs of an hour to go.
@@ -50,7 +51,7 @@ func (w *world) blobsAfter(d time.Duration) int {
 	w.after(d)
 	_, err := janitor.Sweep(ctx, w.store, janitor.Config{})
 	w.must(err)
-	return len(w.keys(databus.BlobRoot))
+	return len(w.keys(layout.BlobRoot))
 }
 
 func (w *world) wantMention(err error, parts ...string) {
@@ -107,7 +108,7 @@ func TestLetterIsReplayedToAnotherBrokerOnlyAfterAMove(t *testing.T) {
 		_, err := deadletter.Of(after).Replay(ctx, after, deadletter.Filter{}, deadletter.Options{})
 		w.wantMention(err, nameOf(old), nameOf(next), "marks forget queue.work queue.work")
 
-		w.must(after.Ledger().ForgetMark(ctx, "queue.work", "queue.work"))
+		w.must(ledger.Of(after.DataBus()).ForgetMark(ctx, "queue.work", "queue.work"))
 		_, err = deadletter.Of(after).Replay(ctx, after, deadletter.Filter{}, deadletter.Options{})
 		w.must(err)
 		equal(w, "blobs", w.blobsAfter(pastRetention), 0)
@@ -128,13 +129,13 @@ func TestMessagesOfAnotherStoreWait(t *testing.T) {
 			simply(t, func(w *world) {
 				broker, other := wrap(smallBroker()), memstore.New()
 				sender, mistaken := w.openOn(broker, w.store, bus.Config{}), w.openOn(broker, other, bus.Config{})
-				otherID, err := mistaken.Ledger().Prepare(ctx)
+				otherID, err := ledger.Of(mistaken.DataBus()).Prepare(ctx)
 				w.must(err)
 				handled := serve[Scan](w, mistaken, scanned, nil)
 				w.publishClaimed(sender)
 				w.send(sender, claimed(2))
 				equal(w, "blobs in the right store", w.blobsAfter(30*time.Hour), 2) // past MaxUnavailable
-				rightID, err := sender.Ledger().StoreID(ctx)
+				rightID, err := ledger.Of(sender.DataBus()).StoreID(ctx)
 				w.must(err)
 				w.wantMention(mistaken.Health(ctx), rightID, otherID)
 				equal(w, "dead letters", handled.Stats().DeadLettered, 0)

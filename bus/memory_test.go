@@ -22,6 +22,7 @@ import (
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/internal/layout"
 )
 
 // scale is the unit of these tests' sizes. With CLAIMBUS_TEST_FULL=1 it is a
@@ -77,7 +78,7 @@ type pausingStore struct {
 }
 
 func (s *pausingStore) Put(ctx context.Context, key string, r io.Reader, size int64) error {
-	if pause := s.pause.Load(); pause != nil && strings.HasPrefix(key, databus.BlobRoot) {
+	if pause := s.pause.Load(); pause != nil && strings.HasPrefix(key, layout.BlobRoot) {
 		(*pause)()
 	}
 	return s.Driver.Put(ctx, key, r, size)

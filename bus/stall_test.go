@@ -14,8 +14,7 @@ import (
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/memqueue"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 	"github.com/claimbus/claimbus/internal/pause"
 )
 
@@ -55,7 +54,7 @@ func (w *world) suspect(b *bus.Bus, crashes int) {
 		w.must(err)
 		deliveries, err := r.Receive(ctx, 1)
 		w.must(err)
-		id := ledger.Identify("queue.work", (*databus.Envelope)(&deliveries[0].Envelope), 0)
+		id := ledger.Identify("queue.work", &deliveries[0].Envelope, 0)
 		w.must(ledger.New(w.store, nil).SetCounter(ctx, id, ledger.Counter{Crashes: crashes}))
 		w.must(r.Close())
 	}

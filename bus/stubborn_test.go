@@ -15,7 +15,7 @@ import (
 	"github.com/claimbus/claimbus/bus/memqueue"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // These are the messages and handlers that could loop, wedge an endpoint or be

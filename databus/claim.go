@@ -11,6 +11,7 @@ import (
 	"github.com/claimbus/claimbus/databus/internal/jsondoc"
 	"github.com/claimbus/claimbus/databus/internal/memory"
 	"github.com/claimbus/claimbus/internal/jsonopt"
+	"github.com/claimbus/claimbus/internal/layout"
 )
 
 // Claim stands for a property that is not in the message's JSON.
@@ -53,7 +54,7 @@ func (c Claim) check() error {
 		return corrupt("a claim has the unknown kind %.40q", c.Kind)
 	case c.Size < 0:
 		return corrupt("a claim has a negative size")
-	case c.stored() && (!isDigest(c.Part) || !isDigest(c.Digest)):
+	case c.stored() && (!layout.IsDigest(c.Part) || !layout.IsDigest(c.Digest)):
 		return corrupt("a claim has a malformed part or digest")
 	case c.Encoding != "" && codec.CompressorNamed(c.Encoding) == nil:
 		return corrupt("a claim has the unknown encoding %.40q", c.Encoding)

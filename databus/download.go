@@ -14,6 +14,7 @@ import (
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/codec"
+	"github.com/claimbus/claimbus/internal/layout"
 )
 
 // storedSource is a blob in the store.
@@ -164,7 +165,7 @@ func (r *blobReader) verifyEnd() error {
 		return r.explain(err)
 	case extra > 0:
 		return r.explain(fmt.Errorf("it is longer than the %d bytes that were sent", r.read))
-	case hexDigest(r.hash.Sum128()) != r.source.claim.Digest:
+	case layout.HexDigest(r.hash.Sum128()) != r.source.claim.Digest:
 		return r.explain(errors.New("its digest is not that of what was sent"))
 	}
 	return nil

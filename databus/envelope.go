@@ -6,14 +6,15 @@ import (
 	"strings"
 
 	"github.com/claimbus/claimbus/codec"
+	"github.com/claimbus/claimbus/internal/layout"
 )
 
 // Envelope is a message as a broker carries it. [DataBus.Restore] needs every
 // field back as [DataBus.Fit] left it.
 type Envelope struct {
-	ID          string
-	Type        string
-	ContentType string
+	ID          string // at most 255 bytes; the broker's own for a foreign message, or empty
+	Type        string // at most 255 bytes
+	ContentType string // at most 255 bytes
 	Headers     map[string]string
 	Body        []byte
 }
@@ -85,7 +86,7 @@ func (e *Envelope) format() (f format, err error) {
 		case "digest":
 			f.digest = value
 		case "folder":
-			f.folder, ok = ParseFolder(value)
+			f.folder, ok = layout.ParseFolder(value)
 		case "size":
 			size, err := strconv.ParseUint(value, 10, 62)
 			f.size, ok = int64(size), err == nil
@@ -102,7 +103,7 @@ func (e *Envelope) format() (f format, err error) {
 			return format{folder: f.folder}, fmt.Errorf("message format %d: %w", n, ErrNewerFormat)
 		}
 		err = corrupt("the %s header has no version", FormatHeader)
-	} else if len(f.digest) != digestLength {
+	} else if len(f.digest) != layout.DigestLength {
 		err = corrupt("the %s header has no digest", FormatHeader)
 	}
 	if err != nil {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/internal/layout"
 )
 
 type scan struct {
@@ -225,7 +226,7 @@ func TestKeysAreIdempotent(t *testing.T) {
 	if !bytes.Equal(got.Thumb, noise(1, 9000)) || len(f.keys()) != 2 {
 		t.Fatal("other content under the same ID overwrote the first")
 	}
-	if _, id, ok := databus.ParseBlobKey(f.keys()[0]); !ok || id != databus.MessageUUID("scan-7") || id.Version() != 5 {
+	if _, id, ok := layout.ParseBlobKey(f.keys()[0]); !ok || id != databus.MessageUUID("scan-7") || id.Version() != 5 {
 		t.Fatalf("key %s", f.keys()[0])
 	}
 }

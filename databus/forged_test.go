@@ -12,6 +12,7 @@ import (
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/internal/layout"
 )
 
 const folder = "queue.scans/2027-01-02-15_336h"
@@ -116,14 +117,14 @@ func FuzzKeys(f *testing.F) {
 	f.Add(folder)
 	f.Add("CON. ../Größe\\" + strings.Repeat("A", 200))
 	f.Fuzz(func(t *testing.T, s string) {
-		if folder, id, ok := databus.ParseBlobKey(s); ok && !strings.HasPrefix(s, folder.Dir()+"/"+id.String()+".") {
+		if folder, id, ok := layout.ParseBlobKey(s); ok && !strings.HasPrefix(s, folder.Dir()+"/"+id.String()+".") {
 			t.Errorf("%q parsed as %v %v", s, folder, id)
 		}
-		if folder, ok := databus.ParseFolder(s); ok && (blobstore.CheckKey(folder.Dir()) != nil || strings.Count(s, "/") != 1) {
+		if folder, ok := layout.ParseFolder(s); ok && (blobstore.CheckKey(folder.Dir()) != nil || strings.Count(s, "/") != 1) {
 			t.Errorf("%q is no safe folder", s)
 		}
 		queue := databus.Queue(s)
-		if _, ok := databus.ParseDestination(string(queue)); s != "" && (!ok || string(queue) != strings.ToLower(string(queue))) {
+		if _, ok := layout.ParseDestination(string(queue)); s != "" && (!ok || string(queue) != strings.ToLower(string(queue))) {
 			t.Errorf("%q is escaped as %q", s, queue)
 		}
 		if other := strings.ToUpper(s); other != s && databus.Queue(other) == queue || databus.Queue(s+".") == queue {

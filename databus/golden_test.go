@@ -14,6 +14,7 @@ import (
 	"github.com/claimbus/claimbus/blobstore/memstore"
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/internal/layout"
 )
 
 var writeGolden = flag.Bool("write-golden", false, "write the golden files of a format version that has none")
@@ -51,7 +52,7 @@ func readGolden(t testing.TB) (all []golden) {
 
 func goldenStore(t testing.TB) *blobstore.Store {
 	store, files := memstore.New(), os.DirFS(goldenDir)
-	must(t, fs.WalkDir(files, databus.BlobRoot, func(key string, entry fs.DirEntry, err error) error {
+	must(t, fs.WalkDir(files, layout.BlobRoot, func(key string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}

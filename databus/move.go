@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/codec"
+	"github.com/claimbus/claimbus/internal/layout"
 )
 
 const (
@@ -65,14 +66,14 @@ func (f *fitter) move(ctx context.Context, pieces []*piece) error {
 func (f *fitter) uploader(ctx context.Context, cipher codec.Cipher) (uploader, error) {
 	config := &f.bus.config
 	if f.format.folder.IsZero() {
-		if _, ok := ParseDestination(string(f.target.Destination)); !ok {
+		if _, ok := layout.ParseDestination(string(f.target.Destination)); !ok {
 			return uploader{}, errors.New("the Destination must come from databus.Queue or databus.Topic")
 		}
 		due := time.Now()
 		if f.target.Due.After(due) {
 			due = f.target.Due
 		}
-		f.format.folder = NewFolder(f.target.Destination, due, config.Retention)
+		f.format.folder = layout.NewFolder(f.target.Destination, due, config.Retention)
 	}
 	if !f.prepared && f.target.BeforeUpload != nil {
 		if err := f.target.BeforeUpload(ctx, f.format.folder); err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus/internal/jsondoc"
+	"github.com/claimbus/claimbus/internal/layout"
 )
 
 // piece is a value that is left out of the JSON of a message being sent.
@@ -116,5 +117,5 @@ func digestOf(doc document) string {
 		_, _ = fmt.Fprintf(hash, "\x00%d %d\x00", v.Offset(), len(v.Data))
 		_, _ = hash.Write(v.Data)
 	}
-	return hexDigest(hash.Sum128())
+	return layout.HexDigest(hash.Sum128())
 }

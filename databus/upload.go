@@ -16,6 +16,7 @@ import (
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus/internal/memory"
+	"github.com/claimbus/claimbus/internal/layout"
 	"github.com/claimbus/claimbus/internal/pooled"
 )
 
@@ -80,7 +81,7 @@ func (u uploader) key(c *Claim) string { return c.key(u.folder, u.id) }
 func (u uploader) name(c *Claim, sample io.ReaderAt, size int64) {
 	c.Part = c.Digest
 	if c.Digest == "" || u.cipher != nil {
-		var random [digestLength / 2]byte
+		var random [layout.DigestLength / 2]byte
 		rand.Read(random[:])
 		c.Part = hex.EncodeToString(random[:])
 	}
@@ -157,7 +158,7 @@ func (u uploader) putVerbatimFile(ctx context.Context, c *Claim, f *os.File, upl
 	group.Go(func() error {
 		hash := xxh3.New()
 		_, err := pooled.Copy(hash, contextReader{ctx, io.NewSectionReader(f, 0, size)})
-		c.Digest = hexDigest(hash.Sum128())
+		c.Digest = layout.HexDigest(hash.Sum128())
 		return err
 	})
 	return group.Wait()
@@ -213,7 +214,7 @@ func (u uploader) putStream(ctx context.Context, c *Claim, r io.Reader, prompt b
 			claim.Size, err = pooled.Copy(w, contextReader{ctx, io.TeeReader(r, hash)})
 			return err
 		})
-		claim.Digest = hexDigest(hash.Sum128())
+		claim.Digest = layout.HexDigest(hash.Sum128())
 		if err != nil {
 			err = fmt.Errorf("reading its source: %w", err)
 			failed <- err

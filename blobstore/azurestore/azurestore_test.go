@@ -18,8 +18,8 @@ import (
 	"github.com/claimbus/claimbus/blobstore/azurestore"
 	"github.com/claimbus/claimbus/blobstore/internal/blobtest"
 	"github.com/claimbus/claimbus/blobstore/storetest"
-	"github.com/claimbus/claimbus/internal/faultproxy"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/faultproxy"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 var must = blobtest.Must

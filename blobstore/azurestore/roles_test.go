@@ -26,7 +26,7 @@ import (
 	"github.com/claimbus/claimbus/bus/outbox/spool"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus/janitor"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 // permissionFor is what a signature must grant for a request.

@@ -16,7 +16,7 @@ import (
 	"github.com/claimbus/claimbus/blobstore/filestore"
 	"github.com/claimbus/claimbus/blobstore/internal/stagedtest"
 	"github.com/claimbus/claimbus/blobstore/storetest"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 var must, wantKind = stagedtest.Must, stagedtest.WantKind

@@ -19,7 +19,7 @@ import (
 	"github.com/claimbus/claimbus/blobstore/internal/staged"
 	"github.com/claimbus/claimbus/blobstore/internal/stagedtest"
 	"github.com/claimbus/claimbus/blobstore/storetest"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 var must, wantKind, open = stagedtest.Must, stagedtest.WantKind, stagedtest.Open

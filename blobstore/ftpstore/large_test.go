@@ -13,7 +13,7 @@ import (
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/blobstore/internal/stagedtest"
 	"github.com/claimbus/claimbus/databus/janitor"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 // An hour's folder that is long past its retention.

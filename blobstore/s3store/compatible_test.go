@@ -12,7 +12,7 @@ import (
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/blobstore/internal/blobtest"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 func refuse(w http.ResponseWriter, status int, code string) {

@@ -12,7 +12,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/claimbus/claimbus/blobstore/internal/blobtest"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 // TestFiveGiB streams and copies a blob past CopyObject's limit, in a process

@@ -15,8 +15,8 @@ import (
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/blobstore/internal/blobtest"
 	"github.com/claimbus/claimbus/blobstore/storetest"
-	"github.com/claimbus/claimbus/internal/faultproxy"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/faultproxy"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 func TestServers(t *testing.T) {

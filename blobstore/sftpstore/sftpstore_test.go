@@ -23,7 +23,7 @@ import (
 	"github.com/claimbus/claimbus/blobstore/internal/stagedtest"
 	"github.com/claimbus/claimbus/blobstore/sftpstore"
 	"github.com/claimbus/claimbus/blobstore/storetest"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 var must, open = stagedtest.Must, stagedtest.Open

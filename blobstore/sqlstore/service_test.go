@@ -12,7 +12,7 @@ import (
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/blobstore/internal/blobtest"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 // testContention replaces one key from many goroutines, as happens to a mark.

@@ -21,10 +21,10 @@ import (
 	"github.com/claimbus/claimbus/blobstore/storetest"
 	"github.com/claimbus/claimbus/bus/sqlqueue"
 	"github.com/claimbus/claimbus/internal/fault"
-	"github.com/claimbus/claimbus/internal/faultproxy"
 	"github.com/claimbus/claimbus/internal/sqldb/postgresdb"
 	"github.com/claimbus/claimbus/internal/sqldb/sqlitedb"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/faultproxy"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 	"github.com/claimbus/claimbus/internal/urls"
 )
 

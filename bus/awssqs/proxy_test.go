@@ -16,7 +16,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/claimbus/claimbus/bus/internal/queuetest"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 // proxy stands before an emulator. It fails the test when a request breaks a

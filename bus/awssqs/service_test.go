@@ -13,7 +13,7 @@ import (
 	"github.com/claimbus/claimbus/bus/awssqs"
 	. "github.com/claimbus/claimbus/bus/internal/queuetest" //nolint:revive // the tests' own vocabulary
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 func inAccount(t *testing.T, test func(*testing.T, *account, *Client)) {

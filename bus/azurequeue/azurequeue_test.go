@@ -18,7 +18,7 @@ import (
 	. "github.com/claimbus/claimbus/bus/internal/queuetest" //nolint:revive // the tests' own vocabulary
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/bus/transport/transporttest"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 func urlOf(connectionString string) string {

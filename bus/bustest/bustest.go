@@ -15,7 +15,7 @@ import (
 
 	"github.com/claimbus/claimbus/blobstore/memstore"
 	"github.com/claimbus/claimbus/bus"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // patience is how much fake time messages get to settle.
@@ -207,9 +207,9 @@ func (h *Harness) Attempts() []Attempt {
 // DeadLetters returns every dead letter so far, oldest first.
 func (h *Harness) DeadLetters() (letters []ledger.Letter) {
 	h.t.Helper()
-	for listed, err := range h.Bus.Ledger().DeadLetters(h.t.Context()) {
+	for listed, err := range ledger.Of(h.Bus.DataBus()).DeadLetters(h.t.Context()) {
 		h.must(err)
-		letter, err := h.Bus.Ledger().Letter(h.t.Context(), listed.Parsed)
+		letter, err := ledger.Of(h.Bus.DataBus()).Letter(h.t.Context(), listed.Parsed)
 		h.must(err)
 		letters = append(letters, letter)
 	}

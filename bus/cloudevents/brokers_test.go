@@ -15,7 +15,7 @@ import (
 	"github.com/claimbus/claimbus/bus/internal/foreign/foreigntest"
 	_ "github.com/claimbus/claimbus/bus/rabbitmq"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 func must(t *testing.T, err error) {

@@ -10,7 +10,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // These bound an analysis's memory, whatever the letters say.

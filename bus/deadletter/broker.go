@@ -6,8 +6,8 @@ import (
 
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/databus/ledger"
 	"github.com/claimbus/claimbus/internal/hourly"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // brokerCheck keeps one broker's letters from being replayed to another that
@@ -30,7 +30,7 @@ func (c *brokerCheck) allows(ctx context.Context, l Letter) error {
 		return nil //nolint:nilerr // the send waits for the broker, or reports it
 	}
 	if l.Broker.Differs(ledger.Broker(own)) {
-		namesakes, err := c.via.Ledger().Namesakes(ctx, l.key.Endpoint, ledger.Reader{Holder: died.Holder, Broker: ledger.Broker(own)})
+		namesakes, err := ledger.Of(c.via.DataBus()).Namesakes(ctx, l.key.Endpoint, ledger.Reader{Holder: died.Holder, Broker: ledger.Broker(own)})
 		if err != nil {
 			return err
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // Box is the dead letters of one store. It is safe for concurrent use.
@@ -33,7 +33,6 @@ func New(config databus.Config) (*Box, error) {
 // Of returns the letters in a bus's store, read with its keys.
 func Of(b *bus.Bus) *Box {
 	box, _ := New(b.DataBus().Config()) // the bus has checked the config
-	box.ledger = b.Ledger()
 	return box
 }
 

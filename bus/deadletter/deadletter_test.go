@@ -22,7 +22,7 @@ import (
 	"github.com/claimbus/claimbus/codec/encrypt"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/databus/janitor"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 var errBroken = bus.Permanent(errors.New("broken"))

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // Filter selects the letters that match every field that is set.

@@ -18,7 +18,7 @@ import (
 	_ "github.com/claimbus/claimbus/bus/memqueue"
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 const day = 24 * time.Hour

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // Rules say which dead letters are known to be harmless. See [ParseRules].

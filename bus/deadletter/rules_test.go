@@ -9,7 +9,7 @@ import (
 
 	"github.com/claimbus/claimbus/bus/deadletter"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 func TestRulesArchiveWhatTheyMatch(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/inbox"
 	st "github.com/claimbus/claimbus/bus/internal/staging/stagingtest"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 // testCommitFails tells a commit that the handler spoilt from one that the database failed.

@@ -21,7 +21,7 @@ import (
 	"github.com/claimbus/claimbus/bus/masstransit"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 const (

@@ -23,7 +23,8 @@ import (
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/databus/janitor"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/layout"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 const (
@@ -228,7 +229,7 @@ func TestAnEndpointRoutesRetriesAndWaitsForALateBlob(t *testing.T) {
 				t.Errorf("got %q, and the dead letters %+v", got, h.DeadLetters())
 			}
 			moved := false
-			for range h.Bus.Store().Walk(t.Context(), databus.BlobRoot) {
+			for range h.Bus.Store().Walk(t.Context(), layout.BlobRoot) {
 				moved = true
 			}
 			if moved != (len(name) > 1) {
@@ -245,7 +246,7 @@ func TestTheJanitorLeavesTheirBlobs(t *testing.T) {
 	defer store.Close()
 	r.Container = store
 	must(t, store.PutBytes(t.Context(), guid, []byte(hello)))
-	expired := databus.NewFolder(databus.Queue("q"), time.Unix(1e9, 0), time.Hour).Dir() + "/" + guid + "." + databus.Digest(nil)
+	expired := layout.NewFolder(databus.Queue("q"), time.Unix(1e9, 0), time.Hour).Dir() + "/" + guid + "." + databus.Digest(nil)
 	must(t, store.PutBytes(t.Context(), expired, nil))
 	_, err = janitor.Sweep(t.Context(), store, janitor.Config{MaxAge: time.Hour})
 	must(t, err)

@@ -24,6 +24,7 @@ import (
 	_ "github.com/claimbus/claimbus/bus/memqueue"
 	"github.com/claimbus/claimbus/bus/otelbus"
 	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 type Order struct{ Data []byte }
@@ -142,9 +143,9 @@ func TestOneTraceCoversRetriesTheDeadLetterAndItsReplay(t *testing.T) {
 		ctx, request := f.tracer.Start(f.Context(), "request")
 		f.sent(f.bus.SendAsync(ctx, "orders", Order{}, bus.WithID("o-1")).Wait(ctx))
 		f.runFor(f.Context(), time.Hour, ep)
-		for listed, err := range f.bus.Ledger().DeadLetters(ctx) {
+		for listed, err := range ledger.Of(f.bus.DataBus()).DeadLetters(ctx) {
 			f.must(err)
-			letter, e, err := f.bus.Ledger().OpenLetter(ctx, listed.Parsed)
+			letter, e, err := ledger.Of(f.bus.DataBus()).OpenLetter(ctx, listed.Parsed)
 			if f.must(err); letter.TraceID != request.SpanContext().TraceID().String() {
 				f.Errorf("the dead letter has the trace %q", letter.TraceID)
 			}

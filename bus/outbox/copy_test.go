@@ -10,12 +10,12 @@ import (
 	st "github.com/claimbus/claimbus/bus/internal/staging/stagingtest"
 	"github.com/claimbus/claimbus/bus/outbox"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 func (f *fixture) marks(topic string) map[ledger.Holder]time.Time {
 	f.t.Helper()
-	marks, err := f.bus.Ledger().Marks(f.t.Context(), databus.Topic(topic))
+	marks, err := ledger.Of(f.bus.DataBus()).Marks(f.t.Context(), databus.Topic(topic))
 	st.Must(f.t, err)
 	byHolder := map[ledger.Holder]time.Time{}
 	for _, m := range marks {
@@ -33,7 +33,7 @@ func testCopiedDatabase(t *testing.T, open func() st.Database) {
 	// A sender that knows no locations marks with the ID alone.
 	var id string
 	st.Must(t, original.db.QueryRow("SELECT id FROM claimbus_outbox_identity").Scan(&id))
-	st.Must(t, original.bus.Ledger().EnsureMark(ctx, databus.Topic("placed"), ledger.Outbox(id)))
+	st.Must(t, ledger.Of(original.bus.DataBus()).EnsureMark(ctx, databus.Topic("placed"), ledger.Outbox(id)))
 	st.Must(t, original.MoveMarks(ctx))
 	before := original.marks("placed")
 	if len(before) != 2 || before[ledger.Outbox(id)].IsZero() {

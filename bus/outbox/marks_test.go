@@ -10,13 +10,14 @@ import (
 	"github.com/claimbus/claimbus/bus/outbox"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/databus/janitor"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // These tests publish, because a topic with no subscriber has no other mark.
 
 func (f *fixture) mark(topic string) time.Time {
 	f.t.Helper()
-	marks, err := f.bus.Ledger().Marks(f.t.Context(), databus.Topic(topic))
+	marks, err := ledger.Of(f.bus.DataBus()).Marks(f.t.Context(), databus.Topic(topic))
 	if err != nil || len(marks) != 1 {
 		f.t.Fatalf("the marks of %s are %v (%v)", topic, marks, err)
 	}
@@ -109,7 +110,7 @@ func testOwnMark(t *testing.T, open func() st.Database) {
 func testDamagedMarks(t *testing.T, open func() st.Database) {
 	f, ctx := plainFixture(t, open()), t.Context()
 	f.publish("placed")
-	marks, err := f.bus.Ledger().Marks(ctx, "")
+	marks, err := ledger.Of(f.bus.DataBus()).Marks(ctx, "")
 	st.Must(t, err)
 	for key, record := range map[string]string{
 		"marks/queue.a/queue.a":                         "torn",

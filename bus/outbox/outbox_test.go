@@ -19,7 +19,7 @@ import (
 	"github.com/claimbus/claimbus/bus/outbox"
 	_ "github.com/claimbus/claimbus/bus/sqlqueue/sqlite"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 func TestOutbox(t *testing.T) {

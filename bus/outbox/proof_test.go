@@ -13,7 +13,7 @@ import (
 	st "github.com/claimbus/claimbus/bus/internal/staging/stagingtest"
 	"github.com/claimbus/claimbus/bus/outbox"
 	"github.com/claimbus/claimbus/bus/outbox/spool"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 func TestProofs(t *testing.T) {

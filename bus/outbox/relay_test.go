@@ -11,7 +11,7 @@ import (
 	st "github.com/claimbus/claimbus/bus/internal/staging/stagingtest"
 	"github.com/claimbus/claimbus/bus/outbox"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 func testSeveralRelays(t *testing.T, open func() st.Database) {

@@ -18,7 +18,7 @@ import (
 	"github.com/claimbus/claimbus/bus/outbox"
 	"github.com/claimbus/claimbus/bus/outbox/spool"
 	_ "github.com/claimbus/claimbus/bus/rabbitmq"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 // The test binary is also each process that the proofs kill.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 // raiseAlarm lasts until the returned function is called, or the test ends.

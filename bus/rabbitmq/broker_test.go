@@ -16,7 +16,7 @@ import (
 
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/bus/transport/transporttest"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 func runSuite(t *testing.T, brokerURL string) {

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/internal/faultproxy"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/faultproxy"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 func TestCluster(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/rabbitmq"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 func TestRepliesHaveOneKindAndKeepTheirWords(t *testing.T) {

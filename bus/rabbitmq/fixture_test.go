@@ -17,8 +17,8 @@ import (
 
 	"github.com/claimbus/claimbus/bus/rabbitmq"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/internal/faultproxy"
 	"github.com/claimbus/claimbus/internal/pause"
+	"github.com/claimbus/claimbus/internal/testrig/faultproxy"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

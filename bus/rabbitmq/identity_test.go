@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 func (f *fixture) identify(queue string, declare bool) string {

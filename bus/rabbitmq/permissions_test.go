@@ -12,7 +12,7 @@ import (
 	"github.com/claimbus/claimbus/blobstore/memstore"
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 // testPermissions runs each role with just what the documentation gives it.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/claimbus/claimbus/bus/rabbitmq"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 // testCancelledConsumer deletes a queue, which the broker reports just as

@@ -17,8 +17,8 @@ import (
 	. "github.com/claimbus/claimbus/bus/internal/queuetest" //nolint:revive // the tests' own vocabulary
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/bus/transport/transporttest"
-	"github.com/claimbus/claimbus/internal/faultproxy"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/faultproxy"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 // TestNamespace runs the suite on a real namespace of the standard or premium

@@ -19,7 +19,7 @@ import (
 	"github.com/claimbus/claimbus/bus/servicebus"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/azureconf"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 //go:embed testdata/server.mjs

@@ -8,7 +8,7 @@ import (
 
 	"github.com/claimbus/claimbus/bus/sqlqueue"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 func (d *database) identify(tr transport.BrokerIdentifier) transport.Broker {

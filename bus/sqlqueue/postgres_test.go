@@ -13,7 +13,7 @@ import (
 	"github.com/claimbus/claimbus/bus/sqlqueue"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/sqldb/postgresdb"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 const (

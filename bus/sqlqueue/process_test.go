@@ -14,7 +14,7 @@ import (
 	"github.com/claimbus/claimbus/bus/sqlqueue"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/pause"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 // TestMain makes the test binary a consumer, when given a URL.

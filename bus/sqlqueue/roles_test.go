@@ -6,7 +6,7 @@ import (
 
 	"github.com/claimbus/claimbus/bus/sqlqueue"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 // as opens the transport for a new role with the grants that every role needs, and more.

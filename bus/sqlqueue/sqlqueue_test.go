@@ -17,7 +17,7 @@ import (
 	"github.com/claimbus/claimbus/bus/transport/transporttest"
 	"github.com/claimbus/claimbus/internal/sqldb/postgresdb"
 	"github.com/claimbus/claimbus/internal/sqldb/sqlitedb"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 	"github.com/claimbus/claimbus/internal/urls"
 )
 

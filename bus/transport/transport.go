@@ -7,6 +7,8 @@ package transport
 import (
 	"context"
 	"time"
+
+	"github.com/claimbus/claimbus/databus"
 )
 
 // Transport is a connection to one broker. Every method is safe for concurrent
@@ -99,13 +101,7 @@ type Route struct {
 // Envelope is a message as a broker carries it. A driver delivers all of it
 // unchanged: any number of headers, any bytes in their names and values, and
 // any body, also an empty one. [Frame] carries what a broker cannot.
-type Envelope struct {
-	ID          string // at most 255 bytes; the broker's own for a foreign message, or empty
-	Type        string // at most 255 bytes
-	ContentType string // at most 255 bytes
-	Headers     map[string]string
-	Body        []byte
-}
+type Envelope = databus.Envelope
 
 // Headers that stand for a broker's own message properties. A driver sends them
 // like any other header. Where its broker has the property, it also sets that

@@ -20,8 +20,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
-	"github.com/claimbus/claimbus/internal/cli/clitest"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/clitest"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 // awsRole names parts of the docs: S3 policies by heading, and rows of the SQS table.

@@ -18,9 +18,10 @@ import (
 	"github.com/claimbus/claimbus/bus/outbox/spool"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/databus/janitor"
-	"github.com/claimbus/claimbus/databus/ledger"
-	"github.com/claimbus/claimbus/internal/cli/clitest"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/layout"
+	"github.com/claimbus/claimbus/internal/ledger"
+	"github.com/claimbus/claimbus/internal/testrig/clitest"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 // TestAWSPermissions runs every role on S3 and SQS with what the docs give it.
@@ -173,7 +174,7 @@ func (d *deployment) send() []string {
 func (d *deployment) outboxMarks() []ledger.Mark {
 	s := d.as("janitor")
 	b := s.bus(bus.Config{})
-	marks, err := b.Ledger().Marks(d.t.Context(), "")
+	marks, err := ledger.Of(b.DataBus()).Marks(d.t.Context(), "")
 	s.must(errors.Join(err, b.Close()))
 	return slices.DeleteFunc(marks, func(m ledger.Mark) bool { return !strings.HasPrefix(string(m.Holder), "outbox.") })
 }
@@ -235,7 +236,7 @@ func (d *deployment) sweep() {
 	s.Run(0, "status")
 	report, err := janitor.Sweep(d.t.Context(), store, janitor.Config{MaxAge: time.Hour, Now: time.Now().AddDate(1, 0, 0)})
 	s.must(err)
-	for entry, err := range store.Walk(d.t.Context(), databus.BlobRoot) {
+	for entry, err := range store.Walk(d.t.Context(), layout.BlobRoot) {
 		d.t.Errorf("%s is left (%v), after %+v", entry.Key, err, report.Deleted)
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/deadletter"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/internal/cli"
+	"github.com/claimbus/claimbus/cmd/internal/cli"
 )
 
 // change is the flags of a command that changes letters.

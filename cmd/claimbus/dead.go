@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"github.com/claimbus/claimbus/bus/deadletter"
-	"github.com/claimbus/claimbus/internal/cli"
+	"github.com/claimbus/claimbus/cmd/internal/cli"
 )
 
 type deadCommands struct {

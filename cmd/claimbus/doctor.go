@@ -10,7 +10,8 @@ import (
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/internal/cli"
+	"github.com/claimbus/claimbus/cmd/internal/cli"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 type doctorCommand struct {
@@ -78,7 +79,7 @@ func (c *doctorCommand) Run(ctx context.Context, env *cli.Env) error {
 	e := &examination{doctorCommand: c, env: env}
 	brokerWorks := e.tryOut(ctx, t)
 	e.inspect(ctx, "store settings", store.Inspect)
-	e.checkStore(ctx, b.Ledger())
+	e.checkStore(ctx, ledger.Of(b.DataBus()))
 	queues := slices.Concat(c.Queues, e.checkMarks(ctx, b, brokerWorks))
 	if inspector, ok := b.Transport().(transport.Inspector); brokerWorks {
 		slices.Sort(queues)

@@ -9,9 +9,9 @@ import (
 
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/cmd/internal/cli"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
-	"github.com/claimbus/claimbus/internal/cli"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // checkStore names the store, and finds out whether endpoints get messages that
@@ -33,7 +33,7 @@ func (e *examination) checkStore(ctx context.Context, records *ledger.Ledger) {
 // checkMarks returns the queues of this broker that have marks.
 func (e *examination) checkMarks(ctx context.Context, b *bus.Bus, brokerWorks bool) (queues []string) {
 	e.attempt(ctx, "marks", "", func(ctx context.Context) error {
-		marks, err := b.Ledger().Marks(ctx, "")
+		marks, err := ledger.Of(b.DataBus()).Marks(ctx, "")
 		identifier, identifies := b.Transport().(transport.BrokerIdentifier)
 		warnings := 0
 		for _, m := range marks {

@@ -10,9 +10,10 @@ import (
 	"github.com/schollz/progressbar/v3"
 
 	"github.com/claimbus/claimbus/bus"
+	"github.com/claimbus/claimbus/cmd/internal/cli"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/databus/janitor"
-	"github.com/claimbus/claimbus/internal/cli"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // file is the message of send and receive.
@@ -39,7 +40,7 @@ func sweepEmbedded(ctx context.Context, env *cli.Env, b *bus.Bus) {
 // probeQueues moves the marks of empty queues, as their endpoints would. A queue
 // that was used once has none running.
 func probeQueues(ctx context.Context, b *bus.Bus) error {
-	marks, err := b.Ledger().Marks(ctx, "")
+	marks, err := ledger.Of(b.DataBus()).Marks(ctx, "")
 	for _, m := range marks {
 		queue, named := queueName(databus.Destination(m.Holder))
 		if !named {
@@ -47,7 +48,7 @@ func probeQueues(ctx context.Context, b *bus.Bus) error {
 		}
 		now := time.Now()
 		if ready, readyErr := b.Transport().Ready(ctx, queue); readyErr == nil && ready == 0 {
-			err = errors.Join(err, b.Ledger().SawEmpty(ctx, m.Destination, m.Holder, now))
+			err = errors.Join(err, ledger.Of(b.DataBus()).SawEmpty(ctx, m.Destination, m.Holder, now))
 		}
 	}
 	return err

@@ -8,8 +8,9 @@ import (
 	"github.com/claimbus/claimbus/blobstore/memstore"
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/memqueue"
+	"github.com/claimbus/claimbus/cmd/internal/cli"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/internal/cli"
+	"github.com/claimbus/claimbus/internal/layout"
 )
 
 func TestTheDefaultStoreFreesAQueueThatWasUsedOnce(t *testing.T) {
@@ -39,9 +40,9 @@ func TestTheDefaultStoreFreesAQueueThatWasUsedOnce(t *testing.T) {
 			sweepEmbedded(ctx, &cli.Env{Embedded: true}, b)
 		}
 		var left []databus.Destination
-		for entry, err := range b.Store().Walk(ctx, databus.BlobRoot) {
+		for entry, err := range b.Store().Walk(ctx, layout.BlobRoot) {
 			must(err)
-			folder, _, _ := databus.ParseBlobKey(entry.Key)
+			folder, _, _ := layout.ParseBlobKey(entry.Key)
 			left = append(left, folder.Destination)
 		}
 		if len(left) != 1 || left[0] != databus.Queue("unread") {

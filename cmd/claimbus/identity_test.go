@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/claimbus/claimbus/bus"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 func TestTopologyKeepsBlobsForItsSubscriber(t *testing.T) {
@@ -18,7 +18,7 @@ func TestTopologyKeepsBlobsForItsSubscriber(t *testing.T) {
 
 func TestToolsShowASecondStore(t *testing.T) {
 	s := newSite(t)
-	records := s.bus(bus.Config{}).Ledger()
+	records := ledger.Of(s.bus(bus.Config{}).DataBus())
 	own, err := records.Prepare(t.Context())
 	s.must(err)
 	if err := records.CheckStore(t.Context(), "other-store"); !errors.Is(err, ledger.ErrWrongStore) {

@@ -3,8 +3,8 @@ package main
 import (
 	"context"
 
+	"github.com/claimbus/claimbus/cmd/internal/cli"
 	"github.com/claimbus/claimbus/codec/encrypt"
-	"github.com/claimbus/claimbus/internal/cli"
 )
 
 type keysCommands struct {

@@ -3,7 +3,7 @@ package main
 import (
 	"testing"
 
-	"github.com/claimbus/claimbus/internal/cli/clitest"
+	"github.com/claimbus/claimbus/internal/testrig/clitest"
 )
 
 func TestRotatingKeysKeepsOldMessagesReadable(t *testing.T) {

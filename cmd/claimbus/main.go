@@ -5,7 +5,7 @@ package main
 import (
 	"os"
 
-	"github.com/claimbus/claimbus/internal/cli"
+	"github.com/claimbus/claimbus/cmd/internal/cli"
 )
 
 var version string // set by -ldflags "-X main.version=..."

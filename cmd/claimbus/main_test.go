@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/claimbus/claimbus/bus"
-	"github.com/claimbus/claimbus/internal/cli/clitest"
+	"github.com/claimbus/claimbus/internal/testrig/clitest"
 )
 
 func TestMain(m *testing.M) { clitest.Main(m, main) }

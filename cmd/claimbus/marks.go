@@ -7,10 +7,11 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/claimbus/claimbus/cmd/internal/cli"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/databus/janitor"
-	"github.com/claimbus/claimbus/databus/ledger"
-	"github.com/claimbus/claimbus/internal/cli"
+	"github.com/claimbus/claimbus/internal/layout"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 type marksCommands struct {
@@ -79,7 +80,7 @@ type forgottenMark struct {
 }
 
 func (c *forgetCommand) Run(ctx context.Context, env *cli.Env) error {
-	to, ok := databus.ParseDestination(c.Destination)
+	to, ok := layout.ParseDestination(c.Destination)
 	if !ok {
 		return cli.Usagef("%q is not a destination such as queue.orders or topic.paid: see claimbus marks list", c.Destination)
 	}

@@ -17,9 +17,10 @@ import (
 	"github.com/claimbus/claimbus/codec/encrypt"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/databus/janitor"
-	"github.com/claimbus/claimbus/databus/ledger"
-	"github.com/claimbus/claimbus/internal/cli/clitest"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/layout"
+	"github.com/claimbus/claimbus/internal/ledger"
+	"github.com/claimbus/claimbus/internal/testrig/clitest"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 type order struct {
@@ -158,9 +159,9 @@ func TestATypoInTheStoreIsAnError(t *testing.T) {
 func TestStatusAndMarks(t *testing.T) {
 	s := newSite(t)
 	b, to := s.bus(bus.Config{}), databus.Topic("paid")
-	expired := databus.NewFolder(to, time.Now().Add(-100*time.Hour), time.Hour).Dir() + "/" + databus.MessageUUID("a").String() + "." + databus.Digest(nil)
+	expired := layout.NewFolder(to, time.Now().Add(-100*time.Hour), time.Hour).Dir() + "/" + databus.MessageUUID("a").String() + "." + databus.Digest(nil)
 	s.must(b.Store().PutBytes(t.Context(), expired, make([]byte, 2048)))
-	s.must(b.Ledger().EnsureMark(t.Context(), to, "queue.retired"))
+	s.must(ledger.Of(b.DataBus()).EnsureMark(t.Context(), to, "queue.retired"))
 	s.Run(1, "status").Says("never run", "topic.paid: 1 blob (2.0 KiB), by the mark of queue.retired")
 	_, err := janitor.Sweep(t.Context(), b.Store(), janitor.Config{})
 	s.must(err)
@@ -233,7 +234,7 @@ func TestDoctor(t *testing.T) {
 
 func TestDoctorTellsAnOutboxFromAnEndpoint(t *testing.T) {
 	s := newSite(t)
-	s.must(s.bus(bus.Config{}).Ledger().EnsureMark(t.Context(), databus.Topic("paid"), ledger.Outbox("a")))
+	s.must(ledger.Of(s.bus(bus.Config{}).DataBus()).EnsureMark(t.Context(), databus.Topic("paid"), ledger.Outbox("a")))
 	s.Run(0, "doctor", "--allow-empty").Says("Run the outbox's relay", "marks forget topic.paid outbox.a").Omits("Run its endpoint")
 }
 
@@ -264,7 +265,7 @@ func TestQueueName(t *testing.T) {
 func TestACorruptMarkCanBeForgotten(t *testing.T) {
 	s := newSite(t)
 	s.must(s.bus(bus.Config{}).Store().PutBytes(t.Context(), "marks/queue.q/queue.q", []byte("junk\n")))
-	s.must(s.bus(bus.Config{}).Ledger().EnsureMark(t.Context(), "queue.q", "outbox.sound"))
+	s.must(ledger.Of(s.bus(bus.Config{}).DataBus()).EnsureMark(t.Context(), "queue.q", "outbox.sound"))
 	s.Run(1, "marks", "list").Says("corrupt", "marks/queue.q/queue.q", "outbox.sound")
 	s.Run(0, "marks", "forget", "queue.q", "outbox.sound", "--yes").Omits("corrupt")
 	s.Run(0, "marks", "forget", "queue.q", "queue.q", "--yes")

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/bus"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 func TestDoctorWithItsRabbitMQPermissions(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/bus"
-	"github.com/claimbus/claimbus/internal/cli"
+	"github.com/claimbus/claimbus/cmd/internal/cli"
 )
 
 type receiveCommand struct {

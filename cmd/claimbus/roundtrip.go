@@ -14,7 +14,8 @@ import (
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/layout"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // trial is a queue and a store folder of the doctor's own.
@@ -36,7 +37,7 @@ func newTrial(b *bus.Bus) (*trial, error) {
 func (t *trial) tryStore(ctx context.Context) (skew time.Duration, err error) {
 	store, content, before := t.bus.Store(), []byte(t.queue), time.Now()
 	// If this cannot be deleted now, it has a name that the janitor knows.
-	dir := databus.NewFolder(t.destination, before, trialRetention).Dir()
+	dir := layout.NewFolder(t.destination, before, trialRetention).Dir()
 	key := dir + "/" + databus.MessageUUID(t.queue).String() + "." + databus.Digest(content)
 	if err := store.PutBytes(ctx, key, content); err != nil {
 		return 0, err
@@ -50,7 +51,7 @@ func (t *trial) tryStore(ctx context.Context) (skew time.Duration, err error) {
 	if err := expect(r, content); err != nil {
 		return 0, err
 	}
-	if err := t.bus.Ledger().Ping(ctx); err != nil {
+	if err := ledger.Of(t.bus.DataBus()).Ping(ctx); err != nil {
 		return 0, fmt.Errorf("a missing key must read as missing: %w", err)
 	}
 	for entry, err := range store.List(ctx, dir) {
@@ -122,8 +123,8 @@ func (t *trial) removeQueue(ctx context.Context) error {
 
 func (t *trial) removeFromStore(ctx context.Context) error {
 	return errors.Join(
-		t.bus.Ledger().ForgetMark(ctx, t.destination, ledger.Holder(t.destination)),
-		deleteBelow(ctx, t.bus.Store(), databus.BlobRoot+"/"+string(t.destination)),
+		ledger.Of(t.bus.DataBus()).ForgetMark(ctx, t.destination, ledger.Holder(t.destination)),
+		deleteBelow(ctx, t.bus.Store(), layout.BlobRoot+"/"+string(t.destination)),
 	)
 }
 

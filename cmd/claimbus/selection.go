@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/claimbus/claimbus/bus/deadletter"
-	"github.com/claimbus/claimbus/databus/ledger"
-	"github.com/claimbus/claimbus/internal/cli"
+	"github.com/claimbus/claimbus/cmd/internal/cli"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // selection is the flags that pick dead letters.

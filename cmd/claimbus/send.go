@@ -12,8 +12,8 @@ import (
 	"strings"
 
 	"github.com/claimbus/claimbus/bus"
+	"github.com/claimbus/claimbus/cmd/internal/cli"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/internal/cli"
 )
 
 const stdinPath = "-"

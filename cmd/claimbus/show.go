@@ -10,9 +10,9 @@ import (
 	"strings"
 
 	"github.com/claimbus/claimbus/bus/deadletter"
+	"github.com/claimbus/claimbus/cmd/internal/cli"
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/internal/cli"
 )
 
 type showCommand struct {

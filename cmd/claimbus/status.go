@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/claimbus/claimbus/cmd/internal/cli"
 	"github.com/claimbus/claimbus/databus/janitor"
-	"github.com/claimbus/claimbus/databus/ledger"
-	"github.com/claimbus/claimbus/internal/cli"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 type statusCommand struct {

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/cmd/internal/cli"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
-	"github.com/claimbus/claimbus/internal/cli"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 type topologyCommand struct {

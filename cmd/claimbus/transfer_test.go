@@ -13,7 +13,7 @@ import (
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/codec/encrypt"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/internal/cli/clitest"
+	"github.com/claimbus/claimbus/internal/testrig/clitest"
 )
 
 func TestFilesCrossWithNoSetup(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/claimbus/claimbus/bus"
-	"github.com/claimbus/claimbus/internal/cli"
+	"github.com/claimbus/claimbus/cmd/internal/cli"
 )
 
 type unsubscribeCommand struct {

@@ -10,8 +10,8 @@ import (
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus/deadletter"
+	"github.com/claimbus/claimbus/cmd/internal/cli"
 	"github.com/claimbus/claimbus/databus/janitor"
-	"github.com/claimbus/claimbus/internal/cli"
 	"github.com/claimbus/claimbus/internal/pause"
 )
 

@@ -12,8 +12,9 @@ import (
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
-	"github.com/claimbus/claimbus/internal/cli/clitest"
+	"github.com/claimbus/claimbus/internal/layout"
+	"github.com/claimbus/claimbus/internal/ledger"
+	"github.com/claimbus/claimbus/internal/testrig/clitest"
 )
 
 func TestMain(m *testing.M) { clitest.Main(m, main) }
@@ -34,7 +35,7 @@ func newSite(t *testing.T) (s site) {
 	s.must(err)
 	t.Cleanup(func() { s.must(s.store.Close()) })
 	put := func(queue string, age time.Duration) string {
-		folder := databus.NewFolder(databus.Queue(queue), time.Now().Add(-age), 24*time.Hour)
+		folder := layout.NewFolder(databus.Queue(queue), time.Now().Add(-age), 24*time.Hour)
 		key := folder.Dir() + "/" + databus.MessageUUID("a").String() + "." + databus.Digest(nil)
 		s.must(s.store.PutBytes(t.Context(), key, make([]byte, 100)))
 		return key

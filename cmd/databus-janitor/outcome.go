@@ -2,8 +2,8 @@ package main
 
 import (
 	"github.com/claimbus/claimbus/bus/deadletter"
+	"github.com/claimbus/claimbus/cmd/internal/cli"
 	"github.com/claimbus/claimbus/databus/janitor"
-	"github.com/claimbus/claimbus/internal/cli"
 )
 
 // outcome is what one run did.

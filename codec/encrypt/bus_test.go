@@ -20,6 +20,7 @@ import (
 	"github.com/claimbus/claimbus/bus/memqueue"
 	"github.com/claimbus/claimbus/codec/encrypt"
 	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/internal/layout"
 )
 
 type Scan struct {
@@ -59,7 +60,7 @@ func flipped(data []byte) []byte {
 
 func blobsOf(t *testing.T, store *blobstore.Store, e *databus.Envelope) map[string][]byte {
 	blobs := map[string][]byte{}
-	for entry, err := range store.Walk(t.Context(), databus.BlobRoot) {
+	for entry, err := range store.Walk(t.Context(), layout.BlobRoot) {
 		must(t, err)
 		if strings.Contains(entry.Key, databus.MessageUUID(e.ID).String()) {
 			r, err := store.Get(t.Context(), entry.Key)

@@ -22,6 +22,7 @@ import (
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/codec/encrypt"
 	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // manyFields is small values that only fit by moving the whole body.
@@ -93,14 +94,14 @@ func leaks(t *testing.T, cipher codec.Cipher) (found []string) {
 			t.Fatalf("stuck at %+v", b.Stats())
 		}
 	}
-	for listed, err := range b.Ledger().DeadLetters(t.Context()) {
+	for listed, err := range ledger.Of(b.DataBus()).DeadLetters(t.Context()) {
 		must(t, err)
 		key := listed.Parsed
 		if key.Folder.IsZero() { // some are read from the archive, under another key
-			key, err = b.Ledger().ArchiveLetter(t.Context(), key, time.Now().Add(time.Hour))
+			key, err = ledger.Of(b.DataBus()).ArchiveLetter(t.Context(), key, time.Now().Add(time.Hour))
 			must(t, err)
 		}
-		letter, e, err := b.Ledger().OpenLetter(t.Context(), key)
+		letter, e, err := ledger.Of(b.DataBus()).OpenLetter(t.Context(), key)
 		must(t, err)
 		var scan Scan
 		if err := b.DataBus().Restore(t.Context(), e, &scan); err != nil || scan.Notes != scans[letter.ID].Notes || letter.Error != "refusing "+marker {

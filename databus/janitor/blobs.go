@@ -9,7 +9,8 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/layout"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 func (s *sweep) destinations(ctx context.Context) error {
@@ -61,7 +62,7 @@ func (s *sweep) destination(ctx context.Context, to databus.Destination) error {
 
 // purge deletes a folder whoever needs it.
 func (s *sweep) purge(ctx context.Context, folder databus.Folder) error {
-	return s.clear(ctx, folder, needs{newestHold: databus.HourOf(s.Now.Add(databus.MaxRetention))})
+	return s.clear(ctx, folder, needs{newestHold: layout.HourOf(s.Now.Add(databus.MaxRetention))})
 }
 
 // clear deletes the blobs that nobody needs, and after the last, the holds.
@@ -100,7 +101,7 @@ func (s *sweep) clear(ctx context.Context, folder databus.Folder, n needs) error
 func (s *sweep) blobsOf(ctx context.Context, folder databus.Folder) iter.Seq2[ledger.Listed[uuid.UUID], error] {
 	return func(yield func(ledger.Listed[uuid.UUID], error) bool) {
 		for entry, err := range s.store.List(ctx, folder.Dir()) {
-			_, message, ours := databus.ParseBlobKey(entry.Key)
+			_, message, ours := layout.ParseBlobKey(entry.Key)
 			if (err != nil || ours && !entry.IsDir) && !yield(ledger.Listed[uuid.UUID]{Entry: entry, Parsed: message}, err) {
 				return
 			}
@@ -108,8 +109,8 @@ func (s *sweep) blobsOf(ctx context.Context, folder databus.Folder) iter.Seq2[le
 	}
 }
 
-func (s *sweep) deleteHolds(ctx context.Context, folder databus.Folder, upTo databus.Hour) error {
-	return deleteIf(ctx, s.newBin(&s.report.Deleted.Holds), s.ledger.Holds(ctx, folder), func(hold ledger.Listed[databus.Hour]) bool {
+func (s *sweep) deleteHolds(ctx context.Context, folder databus.Folder, upTo layout.Hour) error {
+	return deleteIf(ctx, s.newBin(&s.report.Deleted.Holds), s.ledger.Holds(ctx, folder), func(hold ledger.Listed[layout.Hour]) bool {
 		return hold.Parsed <= upTo
 	})
 }

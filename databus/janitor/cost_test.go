@@ -12,7 +12,8 @@ import (
 	_ "github.com/claimbus/claimbus/blobstore/s3store"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/databus/janitor"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/layout"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 func sized(small, full int) int {
@@ -30,7 +31,7 @@ func TestCostFollowsWhatExpired(t *testing.T) {
 			f.blob(folder, id)
 		}
 		for id := range live {
-			f.blob(databus.NewFolder(orders, now.Add(-time.Duration(id%336)*time.Hour), databus.DefaultRetention), id)
+			f.blob(layout.NewFolder(orders, now.Add(-time.Duration(id%336)*time.Hour), databus.DefaultRetention), id)
 		}
 		var calls atomic.Int64
 		report := fixtureOn(t, f.spy(func(string, string) error { calls.Add(1); return nil })).sweep(janitor.Config{})
@@ -65,7 +66,7 @@ func BenchmarkDeleteOnMinIO(b *testing.B) {
 		began := time.Now()
 		remove(f)
 		took := time.Since(began)
-		for entry, err := range store.Walk(b.Context(), databus.BlobRoot) {
+		for entry, err := range store.Walk(b.Context(), layout.BlobRoot) {
 			b.Fatalf("%s is left (%v)", entry.Key, err)
 		}
 		return took

@@ -16,7 +16,8 @@ import (
 	"github.com/claimbus/claimbus/blobstore/memstore"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/databus/janitor"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/layout"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 const (
@@ -28,7 +29,7 @@ const (
 var (
 	orders = databus.Queue("orders")
 	// folder is long past, with a retention of two hours, which counts from end.
-	folder = databus.NewFolder(orders, time.Date(1999, 1, 2, 15, 0, 0, 0, time.UTC), 2*time.Hour)
+	folder = layout.NewFolder(orders, time.Date(1999, 1, 2, 15, 0, 0, 0, time.UTC), 2*time.Hour)
 	end    = folder.Hour.End()
 )
 

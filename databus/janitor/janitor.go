@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/blobstore"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 const (

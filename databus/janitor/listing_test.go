@@ -12,7 +12,8 @@ import (
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/databus/janitor"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/layout"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // capped ends each listing after limit entries, in order and without a word.
@@ -72,8 +73,8 @@ func TestRecordThatIsMissingForAMomentKeepsItsBlob(t *testing.T) {
 	const moment = 2 // store calls
 	now := time.Now()
 	for key, record := range map[string]string{
-		"marks/queue.orders/queue.orders":                               "claimbus-ledger/1\n{}",
-		"holds/" + folder.String() + "/" + databus.HourOf(now).String(): "",
+		"marks/queue.orders/queue.orders":                              "claimbus-ledger/1\n{}",
+		"holds/" + folder.String() + "/" + layout.HourOf(now).String(): "",
 	} {
 		for from, calls := 1, 1; from <= calls; from++ {
 			f := newFixture(t)

@@ -7,7 +7,8 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/layout"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // A driver must fail a listing that its server has cut short, but not every
@@ -18,13 +19,13 @@ const longListing = 100
 type needs struct {
 	all        []Holder // they need every blob
 	pins       map[uuid.UUID]ledger.Pin
-	newestHold databus.Hour
+	newestHold layout.Hour
 }
 
 // expiredFolder is past its retention.
 type expiredFolder struct {
 	databus.Folder
-	newestHold databus.Hour // at the first look
+	newestHold layout.Hour // at the first look
 }
 
 // marksOf reads a destination's marks. Some stores delete an object in order to
@@ -54,7 +55,7 @@ func (s *sweep) marksOf(ctx context.Context, to databus.Destination, folders []e
 	return counting, nil
 }
 
-func (s *sweep) holdsOf(ctx context.Context, folder databus.Folder) (newest databus.Hour, count int, err error) {
+func (s *sweep) holdsOf(ctx context.Context, folder databus.Folder) (newest layout.Hour, count int, err error) {
 	for hold, err := range s.ledger.Holds(ctx, folder) {
 		if err != nil {
 			return 0, 0, err

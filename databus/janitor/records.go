@@ -3,7 +3,7 @@ package janitor
 import (
 	"context"
 
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 type listedLetter = ledger.Listed[ledger.LetterKey]

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // Report says what a sweep deleted, or in a dry run would delete, and what it

@@ -1,53 +1,26 @@
-// Package ledger keeps, in the blob store, the records that say which blobs are
-// still needed and which messages have failed: marks, holds, dead letters and
-// counters, and the store's own identity. It alone knows their keys and formats.
-// No write needs compare-and-swap, so any store will do.
+// Package ledger has the records that claimbus keeps in the blob store, as
+// packages deadletter, janitor and bustest show them.
 package ledger
 
-import (
-	"context"
-	"errors"
-	"sync"
+import "github.com/claimbus/claimbus/internal/ledger"
 
-	"golang.org/x/sync/semaphore"
+// Letter describes a message that an endpoint gave up on: its ID, Type, Queue,
+// Topic, State, Time, Reason, Error, Attempts, Failures, Stack, Host and TraceID.
+type Letter = ledger.Letter
 
-	"github.com/claimbus/claimbus/blobstore"
-	"github.com/claimbus/claimbus/codec"
-	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/internal/hourly"
+// Failure is one failed attempt, with its Time, Attempt and Error.
+type Failure = ledger.Failure
+
+// State says what may be done with a dead letter.
+type State = ledger.State
+
+// The states of a dead letter.
+const (
+	Dead = ledger.Dead
+	// Review is for a message that looped or killed its process. No rule or
+	// bulk replay touches it.
+	Review = ledger.Review
 )
 
-// Ledger reads and writes the records of one store. It is safe for concurrent use.
-type Ledger struct {
-	store  *blobstore.Store
-	cipher codec.Cipher
-
-	seen         hourly.Map[string, struct{}] // keys that are in the store
-	usingReserve *semaphore.Weighted
-
-	preparing *semaphore.Weighted // guards storeID
-	storeID   string
-
-	mu   sync.Mutex
-	kept map[databus.Folder]*keeper
-}
-
-// New returns the ledger in store. A cipher, if not nil, encrypts dead letters
-// and counters, whose error texts may quote a payload.
-func New(store *blobstore.Store, cipher codec.Cipher) *Ledger {
-	return &Ledger{
-		store: store, cipher: cipher, kept: map[databus.Folder]*keeper{},
-		usingReserve: semaphore.NewWeighted(1), preparing: semaphore.NewWeighted(1),
-	}
-}
-
-func (l *Ledger) exists(ctx context.Context, key string) (bool, error) {
-	stored, err := l.store.Get(ctx, key)
-	if errors.Is(err, blobstore.ErrNotFound) {
-		return false, nil
-	} else if err != nil {
-		return false, err
-	}
-	_ = stored.Close()
-	return true, nil
-}
+// Holder is an endpoint or an outbox for which blobs are kept, such as "queue.billing".
+type Holder = ledger.Holder

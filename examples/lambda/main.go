@@ -100,7 +100,7 @@ func (f function) process(ctx context.Context, record Record) error {
 		return err
 	}
 	var scan Scan
-	if err := f.claims.Restore(ctx, (*databus.Envelope)(&envelope), &scan); err != nil {
+	if err := f.claims.Restore(ctx, &envelope, &scan); err != nil {
 		return err
 	}
 	image, err := scan.Image.Open(ctx)

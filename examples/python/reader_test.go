@@ -14,7 +14,7 @@ import (
 
 	"github.com/claimbus/claimbus/blobstore/filestore"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 const goldenDir = "../../databus/testdata/v1"

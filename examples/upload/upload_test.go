@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/claimbus/claimbus/internal/cli/clitest"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/clitest"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 func start(t *testing.T, args ...string) {

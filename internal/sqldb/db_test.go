@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/claimbus/claimbus/internal/sqldb"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 func TestWritesAreSyncedOnAnyHandle(t *testing.T) {

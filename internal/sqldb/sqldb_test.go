@@ -20,7 +20,7 @@ import (
 	"github.com/claimbus/claimbus/internal/sqldb"
 	"github.com/claimbus/claimbus/internal/sqldb/postgresdb"
 	"github.com/claimbus/claimbus/internal/sqldb/sqlitedb"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 	"github.com/claimbus/claimbus/internal/urls"
 )
 

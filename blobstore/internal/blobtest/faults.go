@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/claimbus/claimbus/blobstore"
-	"github.com/claimbus/claimbus/internal/faultproxy"
+	"github.com/claimbus/claimbus/internal/testrig/faultproxy"
 )
 
 // Faults cuts and stalls the proxy that both stores connect through. impatient

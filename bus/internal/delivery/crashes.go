@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 	"github.com/claimbus/claimbus/internal/pause"
 )
 

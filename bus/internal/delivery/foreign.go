@@ -69,8 +69,8 @@ func (d *delivery) unpacked(ctx context.Context, reserve databus.Reserve) (*data
 		return nil, err
 	}
 	// The ID and type may be in the body, which could not be read before.
-	named, _ := identify(d.Resolvers, transport.Envelope(*e))
-	return new(databus.Envelope(named)), nil
+	named, _ := identify(d.Resolvers, *e)
+	return &named, nil
 }
 
 // asItCame returns a copy of the envelope, with the body that an earlier retry

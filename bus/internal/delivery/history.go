@@ -10,7 +10,7 @@ import (
 
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // briefTimeout bounds the counter calls that a message does not wait out.
@@ -27,7 +27,7 @@ type history struct {
 // identity names the counter. It uses the ID that the message came with, so a
 // foreign message with none is recognised by its content after a crash.
 func (d *delivery) identity() ledger.Identity {
-	return ledger.Identify(d.Route.Destination, (*databus.Envelope)(&d.lease.Envelope), d.state.Generation)
+	return ledger.Identify(d.Route.Destination, &d.lease.Envelope, d.state.Generation)
 }
 
 func isOpaque(err error) bool {

@@ -19,7 +19,7 @@ import (
 	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // Errors by which [Handlers] steer a delivery.
@@ -124,7 +124,7 @@ func (p *Processor) Admit(lease *consume.Lease) consume.Job {
 	if d.state.Sent.IsZero() {
 		d.identify()
 	}
-	d.envelope = databus.Envelope(lease.Envelope)
+	d.envelope = lease.Envelope
 	d.summary, _ = d.envelope.Summary() // fetching reports a bad header
 	if d.envelope.ID == "" {
 		d.envelope.ID = databus.NewID()

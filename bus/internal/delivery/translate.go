@@ -10,14 +10,12 @@ import (
 	"github.com/claimbus/claimbus/bus/internal/foreign"
 	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/databus"
 )
 
 // translate turns this attempt's copy of another library's message into the
 // plain one that its handler takes, and returns when it was sent. Retries and
 // letters keep the message as it came.
-func (d *delivery) translate(ctx context.Context, copied *databus.Envelope) (sent time.Time, err error) {
-	e := (*transport.Envelope)(copied)
+func (d *delivery) translate(ctx context.Context, e *transport.Envelope) (sent time.Time, err error) {
 	// Plain resolvers go first, since a claim may stand for a whole envelope.
 	for _, resolver := range d.Resolvers {
 		if isUnwrapper(resolver) {

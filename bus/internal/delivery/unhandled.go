@@ -9,7 +9,8 @@ import (
 	"github.com/claimbus/claimbus/bus/internal/policy"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/layout"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 var errNotListed = errors.New("the endpoint no longer lists")
@@ -57,7 +58,7 @@ func (d *delivery) archive(ctx context.Context, why error) error {
 		retention = d.summary.Folder.Retention
 	}
 	archived := key
-	archived.ArchivedUntil = databus.HourOf(f.time.Add(retention))
+	archived.ArchivedUntil = layout.HourOf(f.time.Add(retention))
 
 	err := d.storeLetter(ctx, func() error {
 		denied := d.putLetter(ctx, archived, letter)

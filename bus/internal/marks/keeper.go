@@ -21,8 +21,8 @@ import (
 
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
 	"github.com/claimbus/claimbus/internal/hourly"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/bus/internal/wire"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // Kind is a kind of failure. It is also a dead letter's reason.

@@ -7,7 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/claimbus/claimbus/bus/internal/wire"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 var (

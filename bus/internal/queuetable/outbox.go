@@ -11,6 +11,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/internal/layout"
 	"github.com/claimbus/claimbus/internal/sqldb"
 )
 
@@ -93,7 +94,7 @@ var errOtherDatabase = errors.New("the transaction is not on the outbox's databa
 func (o *Outbox) Put(ctx context.Context, tx sqldb.Querier, row Row) error {
 	if row.HasBlobs && o.db.Dialect == sqldb.Postgres {
 		// This shows CommittedBy the hour until tx ends. The lock is shared, so nothing waits.
-		_, err := tx.ExecContext(ctx, "SELECT pg_advisory_xact_lock_shared($1::int, $2::int)", o.lockClass(), int64(databus.HourOf(time.Now())))
+		_, err := tx.ExecContext(ctx, "SELECT pg_advisory_xact_lock_shared($1::int, $2::int)", o.lockClass(), int64(layout.HourOf(time.Now())))
 		if err != nil {
 			return sqldb.Classify(ctx, err)
 		}
@@ -117,7 +118,7 @@ func (o *Outbox) CommittedBy(ctx context.Context) (time.Time, error) {
 		// A write waits for the one transaction that can have written.
 		return now, o.transact(ctx, statement{query: "DELETE FROM @identity WHERE id IS NULL"})
 	}
-	var hour sql.Null[databus.Hour]
+	var hour sql.Null[layout.Hour]
 	err := o.scan(ctx, `SELECT min(objid::bigint) FROM pg_locks
 		WHERE locktype = 'advisory' AND objsubid = 2 AND classid::bigint = $1`, []any{o.lockClass()}, &hour)
 	if start := (hour.V - 1).End(); hour.Valid && start.Before(now) {

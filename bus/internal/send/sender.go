@@ -25,7 +25,7 @@ import (
 	"github.com/claimbus/claimbus/bus/internal/marks"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // Why a bus may refuse a send.
@@ -132,7 +132,7 @@ func (s *Sender) newRoute(to transport.Address) (*Route, error) {
 	r.ReadByOthers = r.Foreign || !to.Topic && s.Marks.Foreign[r.Destination]
 	r.used.Store(true)
 	r.limit.Store(int64(min(described.Limit, s.MaxSize)))
-	r.size = func(e *databus.Envelope) int { return s.Transport.Size(to, (*transport.Envelope)(e)) }
+	r.size = func(e *databus.Envelope) int { return s.Transport.Size(to, e) }
 	for class := range r.lanes {
 		r.lanes[class].route = r
 		r.lanes[class].memory = s.budgets[class].Account()

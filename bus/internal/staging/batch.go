@@ -13,7 +13,6 @@ import (
 	"github.com/claimbus/claimbus/bus/internal/queuetable"
 	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/internal/pause"
 )
 
@@ -74,7 +73,7 @@ func (b *batch) forward(ctx context.Context) []error {
 		errs[i] = cmp.Or(ctx.Err(), d.Malformed, err)
 		if errs[i] == nil {
 			delete(d.Headers, toHeader)
-			pending[i] = b.bus.Forward(ctx, to, (*databus.Envelope)(&d.Envelope))
+			pending[i] = b.bus.Forward(ctx, to, &d.Envelope)
 			stalled.Reset(patience)
 		}
 	}

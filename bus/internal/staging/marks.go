@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/claimbus/claimbus/databus"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 	"github.com/claimbus/claimbus/internal/sqldb"
 )
 
@@ -78,7 +78,7 @@ func (t *Table) lineage(ctx context.Context) (lineage, error) {
 // because a send that was rolled back leaves a mark and no row.
 func (t *Table) marksOf(ctx context.Context, holders []ledger.Holder) (marks []ledger.Mark, err error) {
 	for _, holder := range holders {
-		marked, err := t.bus.Ledger().MarkedBy(ctx, holder)
+		marked, err := t.ledger.MarkedBy(ctx, holder)
 		if err != nil {
 			return nil, err
 		}
@@ -123,7 +123,7 @@ func (t *Table) MoveMarks(ctx context.Context) error {
 		if b, waiting := oldest[mark.Destination]; waiting && b.Oldest.Before(committed) {
 			mark.CaughtUp = b.Oldest
 		}
-		err = errors.Join(err, t.bus.Ledger().SetMark(ctx, mark))
+		err = errors.Join(err, t.ledger.SetMark(ctx, mark))
 	}
 	return err
 }
@@ -137,7 +137,7 @@ func (t *Table) adopt(ctx context.Context, l lineage) error {
 	}
 	var commands, originals []string
 	for _, mark := range theirs {
-		if err := t.bus.Ledger().EnsureMark(ctx, mark.Destination, t.holderAt(l.here)); err != nil {
+		if err := t.ledger.EnsureMark(ctx, mark.Destination, t.holderAt(l.here)); err != nil {
 			return err
 		}
 		commands = append(commands, fmt.Sprintf("claimbus marks forget %s %s", mark.Destination, mark.Holder))
@@ -159,7 +159,7 @@ func (t *Table) ForgetMarks(ctx context.Context) error {
 	}
 	marks, err := t.marksOf(ctx, l.own)
 	for _, mark := range marks {
-		err = errors.Join(err, t.bus.Ledger().ForgetMark(ctx, mark.Destination, mark.Holder))
+		err = errors.Join(err, t.ledger.ForgetMark(ctx, mark.Destination, mark.Holder))
 	}
 	return err
 }

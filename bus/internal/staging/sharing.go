@@ -6,6 +6,7 @@ import (
 
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/internal/queuetable"
+	"github.com/claimbus/claimbus/internal/ledger"
 	"github.com/claimbus/claimbus/internal/sqldb"
 )
 
@@ -18,7 +19,7 @@ func SharesStore(ctx context.Context, b *bus.Bus, db sqldb.Querier) (bool, error
 	// A SQL store makes its tables on first use. Any other store may be down.
 	brief, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	_ = b.Ledger().Ping(brief)
+	_ = ledger.Of(b.DataBus()).Ping(brief)
 	return hasComponent(ctx, db, "component GLOB '*blobs'")
 }
 

@@ -25,7 +25,7 @@ import (
 	"github.com/claimbus/claimbus/bus/internal/queuetable"
 	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/databus/ledger"
+	"github.com/claimbus/claimbus/internal/ledger"
 	"github.com/claimbus/claimbus/internal/sqldb"
 )
 
@@ -39,6 +39,7 @@ type Config struct {
 // Table is one outbox.
 type Table struct {
 	bus     *bus.Bus
+	ledger  *ledger.Ledger
 	config  Config
 	rows    *queuetable.Outbox
 	holder  atomic.Pointer[ledger.Holder] // of its marks
@@ -67,7 +68,11 @@ func New(b *bus.Bus, db *sql.DB, config Config) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Table{bus: b, config: config, rows: rows}, nil
+	t := &Table{bus: b, config: config, rows: rows}
+	if b != nil { // a table with no bus only prints its schema
+		t.ledger = ledger.Of(b.DataBus())
+	}
+	return t, nil
 }
 
 // longestLease is as good as for ever, and can be doubled.
@@ -99,7 +104,7 @@ func (t *Table) DB() *sqldb.DB { return t.rows.DB() }
 
 // NewRow frames a message, and makes sure that a mark holds its blobs.
 func (t *Table) NewRow(ctx context.Context, m bus.Staged) (Row, error) {
-	e := transport.Envelope(m.Envelope)
+	e := m.Envelope
 	e.Headers = map[string]string{}
 	maps.Copy(e.Headers, m.Envelope.Headers)
 	e.Headers[toHeader] = m.To.String()
@@ -107,7 +112,7 @@ func (t *Table) NewRow(ctx context.Context, m bus.Staged) (Row, error) {
 	if !row.HasBlobs {
 		return row, nil
 	}
-	return row, t.bus.Ledger().EnsureMark(ctx, m.Destination, *t.holder.Load())
+	return row, t.ledger.EnsureMark(ctx, m.Destination, *t.holder.Load())
 }
 
 // addressOf reads a row's address.

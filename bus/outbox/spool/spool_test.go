@@ -17,6 +17,7 @@ import (
 	"github.com/claimbus/claimbus/bus/outbox/spool"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 type fixture struct {
@@ -166,7 +167,7 @@ func TestMarksGoWithTheLastUser(t *testing.T) {
 	first := f.open(0)
 	wantMarks := func(when string, want int) {
 		t.Helper()
-		if marks, err := first.Ledger().Marks(ctx, databus.Topic("placed")); err != nil || len(marks) != want {
+		if marks, err := ledger.Of(first.DataBus()).Marks(ctx, databus.Topic("placed")); err != nil || len(marks) != want {
 			t.Errorf("%s, the marks are %v (%v)", when, marks, err)
 		}
 	}

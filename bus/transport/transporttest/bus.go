@@ -17,6 +17,7 @@ import (
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/internal/ledger"
 	"github.com/claimbus/claimbus/internal/pause"
 )
 
@@ -132,9 +133,9 @@ func testDeadLetter(f *fixture) {
 	f.until("it is a dead letter", func() bool { return ep.Stats().DeadLettered > 0 })
 
 	letters := 0
-	for entry, err := range b.Ledger().DeadLetters(f.ctx) {
+	for entry, err := range ledger.Of(b.DataBus()).DeadLetters(f.ctx) {
 		f.must("list dead letters", err)
-		described, envelope, err := b.Ledger().OpenLetter(f.ctx, entry.Parsed)
+		described, envelope, err := ledger.Of(b.DataBus()).OpenLetter(f.ctx, entry.Parsed)
 		f.must("open the dead letter", err)
 		var got letter
 		f.must("restore the dead letter", b.DataBus().Restore(f.ctx, envelope, &got))

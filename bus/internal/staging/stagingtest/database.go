@@ -10,9 +10,9 @@ import (
 	_ "github.com/jackc/pgx/v5/stdlib" // the "pgx" driver
 
 	"github.com/claimbus/claimbus/bus/outbox"
-	"github.com/claimbus/claimbus/internal/faultproxy"
 	"github.com/claimbus/claimbus/internal/sqldb/sqlitedb"
-	"github.com/claimbus/claimbus/internal/testsvc"
+	"github.com/claimbus/claimbus/internal/testrig/faultproxy"
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
 
 // Database is an empty database.

@@ -1,0 +1,11 @@
+// Package chaos is the fault harness. It has only tests, which run their own
+// binary again as producers, consumers and a janitor, injure those and their
+// servers, and compare what each process wrote down.
+//
+//	go test ./internal/testrig/chaos                      a short round on each rig
+//	go test ./internal/testrig/chaos -v -timeout 1h -run TestFaults -messages 1000000 -faults 200 -seed 1
+//	go test ./internal/testrig/chaos -v -timeout 1h -run TestSoak -soak 20m
+//
+// A seed fixes the messages and the faults, but not how processes interleave.
+// With -logs DIR, the processes' journals and output are kept.
+package chaos
