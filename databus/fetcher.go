@@ -50,7 +50,12 @@ func (f *fetcher) Allow(streams []*value) error {
 
 // Fetch has read take each of the streams, side by side.
 func (f *fetcher) Fetch(ctx context.Context, streams []*value, read func(i int, r io.Reader) error) error {
-	held := readerMemory(streams) * int64(min(len(streams), parallelBlobs))
+	return f.fetch(ctx, streams, readerMemory(streams), read)
+}
+
+// fetch is Fetch for a read that holds so many bytes for each stream.
+func (f *fetcher) fetch(ctx context.Context, streams []*value, each int64, read func(i int, r io.Reader) error) error {
+	held := each * int64(min(len(streams), parallelBlobs))
 	if err := f.memory.Take(ctx, held); err != nil {
 		return err
 	}
@@ -76,7 +81,8 @@ func (f *fetcher) load(ctx context.Context, values []*value) error {
 	for _, v := range values {
 		v.Data = make([]byte, v.Blob.Size())
 	}
-	err := f.Fetch(ctx, values, func(i int, r io.Reader) error {
+	// They are read in place, with no buffer to copy through.
+	err := f.fetch(ctx, values, max(readerMemory(values)-copyMemory, 0), func(i int, r io.Reader) error {
 		_, err := io.ReadFull(r, values[i].Data)
 		return err
 	})
