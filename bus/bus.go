@@ -76,9 +76,9 @@ func Open(ctx context.Context, config Config) (*Bus, error) {
 		sendLimit: newLimiter(config.SendRate), recoveryLimit: newLimiter(config.RecoveryRate),
 		stopped: map[string]EndpointStats{},
 	}
-	b.life, b.endLife = context.WithCancel(b.permissions(context.Background()))
+	b.life, b.endLife = context.WithCancel(context.Background())
 	b.serving, b.stopServing = context.WithCancel(b.life)
-	if err := b.connect(b.permissions(ctx)); err != nil {
+	if err := b.connect(ctx); err != nil {
 		b.endLife()
 		return nil, errors.Join(err, b.closeOwned())
 	}
@@ -118,10 +118,10 @@ func (b *Bus) connect(ctx context.Context) (err error) {
 		return fmt.Errorf("bus config: %w", err)
 	}
 	b.ledger = ledger.New(c.Store, c.Cipher)
-	b.marks = marks.New(b.life, marks.Config{Transport: c.Transport, Ledger: b.ledger, Logger: c.Logger, Foreign: foreign})
+	b.marks = marks.New(b.life, marks.Config{Transport: c.Transport, Ledger: b.ledger, Logger: c.Logger, Foreign: foreign, NoDeclare: c.NoDeclare})
 	b.sender = send.New(b.life, send.Config{
 		Transport: c.Transport, DataBus: b.databus, Ledger: b.ledger, Logger: c.Logger,
-		MaxSize: c.MaxMessageSize, Budget: c.MaxBytesInFlight, Marks: b.marks,
+		MaxSize: c.MaxMessageSize, Budget: c.MaxBytesInFlight, Marks: b.marks, NoDeclare: c.NoDeclare,
 	})
 	b.receiving = delivery.Shared{
 		Life: b.life, DataBus: b.databus, Ledger: b.ledger, Resolvers: c.Resolvers,
@@ -135,14 +135,6 @@ func (b *Bus) connect(ctx context.Context) (err error) {
 		return c.Spool.Start(ctx, b)
 	}
 	return nil
-}
-
-// permissions tells drivers what they may create.
-func (b *Bus) permissions(ctx context.Context) context.Context {
-	if b.config.NoDeclare {
-		return transport.WithoutDeclaring(ctx)
-	}
-	return ctx
 }
 
 // Transport returns the bus's broker.

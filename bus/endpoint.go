@@ -93,7 +93,7 @@ func (ep *Endpoint) Run(ctx context.Context) error {
 		return ep.named(ErrClosed)
 	}
 	defer b.runs.leave()
-	ctx, cancel := context.WithCancelCause(b.permissions(ctx))
+	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	if err := ep.start(cancel); err != nil {
 		return ep.named(err)
@@ -107,7 +107,7 @@ func (ep *Endpoint) Run(ctx context.Context) error {
 	err := consume.Run(ctx, consume.Config{
 		Transport: ep.transport, Ordered: ep.config.Ordered, Queue: ep.queue, Concurrency: ep.config.Concurrency, MaxPrefetch: ep.config.MaxPrefetch,
 		Rate: newLimiter(ep.config.Rate), ShutdownTimeout: b.config.ShutdownTimeout, Logger: ep.logger, Switch: &ep.intake,
-		Admit: ep.processor.Admit, Report: ep.report, Declare: ep.declareToRun,
+		Admit: ep.processor.Admit, Report: ep.report, Declare: ep.declareToRun, NoDeclare: b.config.NoDeclare,
 	})
 	cancel(nil)
 	background.Wait()

@@ -86,7 +86,7 @@ func (b *Bus) needsBroker() bool {
 
 func (b *Bus) checkBroker(ctx context.Context) error {
 	if pinger, ok := b.config.Transport.(transport.Pinger); ok {
-		return pinger.Ping(b.permissions(ctx))
+		return pinger.Ping(ctx)
 	}
 	if b.sends.inside() == 0 {
 		return nil // the last trouble is too old to tell

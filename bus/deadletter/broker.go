@@ -25,7 +25,7 @@ func (c *brokerCheck) allows(ctx context.Context, l Letter) error {
 	if found || !ok || l.Broker.ID == "" {
 		return answer
 	}
-	own, err := identifier.IdentifyBroker(transport.WithoutDeclaring(ctx), transport.Address{Name: l.Queue})
+	own, err := identifier.IdentifyBroker(ctx, transport.Address{Name: l.Queue})
 	if err != nil {
 		return nil //nolint:nilerr // the send waits for the broker, or reports it
 	}

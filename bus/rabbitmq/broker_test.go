@@ -1,7 +1,6 @@
 package rabbitmq_test
 
 import (
-	"context"
 	"errors"
 	"maps"
 	"net"
@@ -138,12 +137,12 @@ func testDeletedQueue(f *fixture) {
 
 func testDelayQueues(f *fixture) {
 	tr := f.open()
-	q, strict := f.queue(tr), transport.WithoutDeclaring(f.ctx)
-	errs := send(strict, tr, q, delayed(time.Minute), message(1))
+	q := f.queue(tr)
+	errs := send(f.ctx, tr, q, noDeclare(delayed(time.Minute), message(1))...)
 	f.wantError(errs[0], errors.ErrUnsupported)
 	f.must(errs[1])
 	f.must(send(f.ctx, tr, q, delayed(time.Hour))...)
-	f.must(send(strict, tr, q, delayed(90*time.Minute))...)
+	f.must(send(f.ctx, tr, q, noDeclare(delayed(90*time.Minute))...)...)
 
 	plan, err := tr.Topology(q.Name, nil)
 	f.must(err)
@@ -153,9 +152,8 @@ func testDelayQueues(f *fixture) {
 	f.must(tr.Remove(f.ctx, q.Name))
 	_, err = tr.Ready(f.ctx, plan[hour].Name)
 	f.wantError(err, transport.ErrNoRoute)
-	for _, ctx := range []context.Context{f.ctx, strict} {
-		f.wantError(send(ctx, tr, q, delayed(time.Hour))[0], transport.ErrNoRoute)
-	}
+	f.wantError(send(f.ctx, tr, q, delayed(time.Hour))[0], transport.ErrNoRoute)
+	f.wantError(send(f.ctx, tr, q, noDeclare(delayed(time.Hour))...)[0], transport.ErrNoRoute)
 }
 
 func testLongNames(f *fixture) {

@@ -215,7 +215,7 @@ func testDeadForASender(f *fixture, broker *testsvc.RabbitMQ) {
 	broker.LoseQueues(f, delayQueueOf(q.Name, 2*time.Second).Name)
 
 	sender := f.as(broker.AddDocumentedUsers(f)["Sender with `NoDeclare`"]).open()
-	f.must(send(transport.WithoutDeclaring(f.ctx), sender, q, delayed(2*time.Second))...)
+	f.must(send(f.ctx, sender, q, noDeclare(delayed(2*time.Second))...)...)
 	f.receive(f.receiver(tr, q, 1), 1)
 }
 

@@ -66,7 +66,7 @@ func (t *Transport) sendToStep(ctx context.Context, queue string, step time.Dura
 	name := delayQueueName(queue, step)
 	t.publishWatched(ctx, name, msgs, errs)
 	sendAgain(msgs, errs, func(msgs []transport.Outgoing, errs []error) {
-		if err := t.createDelayQueue(ctx, queue, step); err != nil {
+		if err := t.createDelayQueue(ctx, queue, step, mayDeclare(msgs)); err != nil {
 			transport.FailAll(errs, err)
 			return
 		}
@@ -101,7 +101,7 @@ func (t *Transport) publishWatched(ctx context.Context, queue string, msgs []tra
 
 // createDelayQueue fails with [errors.ErrUnsupported] if it may not. The bus then
 // sends the message at once, and its endpoint does the waiting.
-func (t *Transport) createDelayQueue(ctx context.Context, queue string, step time.Duration) error {
+func (t *Transport) createDelayQueue(ctx context.Context, queue string, step time.Duration, allowed bool) error {
 	c, err := t.receiving.Get(ctx)
 	if err != nil {
 		return err
@@ -110,7 +110,11 @@ func (t *Transport) createDelayQueue(ctx context.Context, queue string, step tim
 		return err
 	}
 	delay := delayQueue(queue, step)
-	_, err = t.ensureQueue(ctx, c, delay)
+	if allowed {
+		_, err = t.ensureQueue(ctx, c, delay)
+	} else {
+		err = c.withChannel(ctx, delay.find)
+	}
 	switch {
 	case errors.Is(err, transport.ErrNoRoute):
 		return fmt.Errorf("%w: the delay queue %q is missing, and declaring is turned off", errors.ErrUnsupported, delay.name)

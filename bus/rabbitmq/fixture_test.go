@@ -186,6 +186,14 @@ func delayed(d time.Duration) transport.Outgoing {
 	return m
 }
 
+// noDeclare is msgs as a bus with NoDeclare sends them.
+func noDeclare(msgs ...transport.Outgoing) []transport.Outgoing {
+	for i := range msgs {
+		msgs[i].NoDeclare = true
+	}
+	return msgs
+}
+
 func send(ctx context.Context, tr transport.Transport, to transport.Address, msgs ...transport.Outgoing) []error {
 	errs := make([]error, len(msgs))
 	tr.Send(ctx, to, msgs, errs)

@@ -64,6 +64,24 @@ func (t *Transport) IdentifyBroker(ctx context.Context, to transport.Address) (t
 	return broker, err
 }
 
+// DeclareIdentity implements [transport.IdentityDeclarer]. Only a queue has a token.
+func (t *Transport) DeclareIdentity(ctx context.Context, to transport.Address) error {
+	if err := checkNames(to.Name); err != nil || to.Topic {
+		return err
+	}
+	c, err := t.receiving.Get(ctx)
+	if err != nil {
+		return err
+	}
+	id := c.identityOf(to.Name)
+	err = c.ensure(ctx, id.exchange().find, id.create)
+	madeByAnother := matchRefusal(err, inequivalent) != nil
+	if madeByAnother || errors.Is(err, transport.ErrDenied) {
+		return nil
+	}
+	return err
+}
+
 // identity is the start of the names of a queue's two exchanges.
 type identity string
 
@@ -84,11 +102,10 @@ func (id identity) create(ch *amqp.Channel) error {
 
 // token is empty if the exchange was made without one.
 func (id identity) token(ctx context.Context, c *connection) (string, error) {
-	err := c.ensure(ctx, id.exchange().find, id.create)
-	if err != nil && matchRefusal(err, inequivalent) == nil { // which another process has just made
+	if err := c.withChannel(ctx, id.exchange().find); err != nil {
 		return "", err
 	}
-	err = c.withChannel(ctx, func(ch *amqp.Channel) error {
+	err := c.withChannel(ctx, func(ch *amqp.Channel) error {
 		return ch.ExchangeDeclare(string(id.exchange()), amqp.ExchangeFanout, true, false, true, false, nil)
 	})
 	if match := matchRefusal(err, quotedToken); match != nil {

@@ -11,11 +11,11 @@ import (
 
 func (f *fixture) identify(queue string, declare bool) string {
 	f.Helper()
-	ctx := f.Context()
-	if !declare {
-		ctx = transport.WithoutDeclaring(ctx)
+	tr, to := f.open(), transport.Address{Name: queue}
+	if declare {
+		f.must(tr.DeclareIdentity(f.Context(), to))
 	}
-	broker, err := f.open().IdentifyBroker(ctx, transport.Address{Name: queue})
+	broker, err := tr.IdentifyBroker(f.Context(), to)
 	f.must(err)
 	return broker.ID
 }

@@ -111,15 +111,13 @@ func testWithoutLooking(f *fixture, q transport.Address) {
 	tr := f.openOver(rewriting(func(p []byte) []byte { return bytes.ReplaceAll(p, []byte(declare+"\x03"), []byte(declare+"\x02")) }))
 	f.wantError(tr.Declare(f.ctx, q.Name, nil), transport.ErrDenied)
 
-	strict := transport.WithoutDeclaring(f.ctx)
-	f.must(tr.Declare(strict, q.Name, nil))
-	f.must(send(strict, tr, q, message(1))...)
+	f.must(send(f.ctx, tr, q, noDeclare(message(1))...)...)
 	f.eventually("the message is counted", func() bool {
-		n, err := tr.Ready(strict, q.Name)
+		n, err := tr.Ready(f.ctx, q.Name)
 		f.must(err)
 		return n > 0
 	})
-	f.wantError(send(strict, tr, q, delayed(24*time.Hour))[0], errors.ErrUnsupported)
+	f.wantError(send(f.ctx, tr, q, noDeclare(delayed(24*time.Hour))...)[0], errors.ErrUnsupported)
 }
 
 // testLongNamePermissions has a queue whose delay queues get shortened names.

@@ -32,13 +32,19 @@ func (t *Transport) sendToTopic(ctx context.Context, to transport.Address, msgs 
 	missing := false
 	for i, err := range errs {
 		if errors.Is(err, transport.ErrNoRoute) {
-			errs[i], missing = transport.ErrNoSubscriber, true
+			errs[i] = transport.ErrNoSubscriber
+			missing = true
 		}
 	}
-	if missing && transport.MayDeclare(ctx) {
+	if missing && mayDeclare(msgs) {
 		// This only spares later sends a closed channel each.
 		_ = t.ensureExchange(ctx, exchange(to.Name))
 	}
+}
+
+// mayDeclare reports whether a send of msgs may create what it needs.
+func mayDeclare(msgs []transport.Outgoing) bool {
+	return !slices.ContainsFunc(msgs, func(m transport.Outgoing) bool { return m.NoDeclare })
 }
 
 // sendByStep gives each delay queue a channel of its own, because a silent

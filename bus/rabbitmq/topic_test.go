@@ -15,8 +15,10 @@ func (f *fixture) wantUnheard(ctx context.Context, tr transport.Transport, topic
 
 func testNoSubscriber(f *fixture) {
 	tr, topic := f.open(), transport.Address{Name: uniqueName(), Topic: true}
-	f.wantUnheard(transport.WithoutDeclaring(f.ctx), tr, topic) // no exchange
-	f.wantUnheard(f.ctx, tr, topic)                             // creates the exchange
+	for _, err := range send(f.ctx, tr, topic, noDeclare(messages(3)...)...) { // no exchange
+		f.wantError(err, transport.ErrNoSubscriber)
+	}
+	f.wantUnheard(f.ctx, tr, topic) // creates the exchange
 	f.wantUnheard(f.ctx, tr, topic)
 
 	q := f.queue(tr, topic.Name)

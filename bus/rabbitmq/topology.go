@@ -81,7 +81,7 @@ func (t *Transport) control(ctx context.Context, use func(*amqp.Channel) error) 
 // exists with other settings.
 func (c *connection) ensure(ctx context.Context, find, create func(*amqp.Channel) error) error {
 	err := c.withChannel(ctx, find)
-	if !errors.Is(err, transport.ErrNoRoute) || !transport.MayDeclare(ctx) {
+	if !errors.Is(err, transport.ErrNoRoute) {
 		return err
 	}
 	err = c.withChannel(ctx, create)
@@ -91,8 +91,8 @@ func (c *connection) ensure(ctx context.Context, find, create func(*amqp.Channel
 	return err
 }
 
-// ensureQueue creates q if it is missing and ctx allows, and reports whether it
-// did. It does not wait for the broker to save it.
+// ensureQueue creates q if it is missing, and reports whether it did.
+// It does not wait for the broker to save it.
 func (t *Transport) ensureQueue(ctx context.Context, c *connection, q quorumQueue) (bool, error) {
 	created := false
 	err := c.ensure(ctx, q.find, func(ch *amqp.Channel) error {
@@ -128,10 +128,7 @@ func (t *Transport) Declare(ctx context.Context, queue string, topics []string) 
 	}
 	began := time.Now()
 	created, err := t.ensureQueue(ctx, c, mainQueue(queue))
-	switch {
-	case errors.Is(err, transport.ErrDenied) && !transport.MayDeclare(ctx):
-		return nil // some versions let a reader consume, and not look
-	case err != nil || !transport.MayDeclare(ctx):
+	if err != nil {
 		return err
 	}
 	// A publisher cannot tell that a topic has gained a queue, so only a saved

@@ -11,14 +11,10 @@ import (
 	"github.com/claimbus/claimbus/internal/sqldb"
 )
 
-// Declare creates the tables too, where they are missing. With a context from
-// [transport.WithoutDeclaring] it only checks that the queue exists.
+// Declare creates the tables too, where they are missing.
 func (t *Transport) Declare(ctx context.Context, queue string, topics []string) error {
 	if err := checkNames(append([]string{queue}, topics...)...); err != nil {
 		return err
-	}
-	if !transport.MayDeclare(ctx) {
-		return t.checkQueue(ctx, queue)
 	}
 	if t.open.Err() != nil {
 		return errClosed

@@ -149,7 +149,8 @@ func testNoTables(d *database) {
 	d.expectError(d.send(tr, news, "a"), transport.ErrNoSubscriber)
 	d.expectSubscribers(tr)
 	d.expectError(d.send(tr, jobs, "a"), transport.ErrNoRoute)
-	d.expectError(tr.Declare(transport.WithoutDeclaring(d.ctx), jobs.Name, nil), transport.ErrNoRoute)
+	_, err := tr.Oldest(d.ctx, jobs.Name)
+	d.expectError(err, transport.ErrNoRoute)
 	if _, err := d.db.ExecContext(d.ctx, "SELECT * FROM claimbus_schema"); err == nil {
 		d.Error("tables were created")
 	}
@@ -163,7 +164,6 @@ func testTopology(d *database) {
 	for _, resource := range plan {
 		d.exec(resource.Settings["sql"])
 	}
-	d.ctx = transport.WithoutDeclaring(d.ctx)
 	d.must(d.send(tr, transport.Address{Name: name, Topic: true}, "a"))
 	d.expect(d.receiver(tr), "a")
 }

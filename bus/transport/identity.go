@@ -7,8 +7,16 @@ import "context"
 type BrokerIdentifier interface {
 	// IdentifyBroker says which broker has a queue or topic. It needs no more
 	// permission than sending does: where it is denied, it leaves a part empty.
-	// It creates nothing unless [MayDeclare].
+	// It creates nothing.
 	IdentifyBroker(ctx context.Context, to Address) (Broker, error)
+}
+
+// IdentityDeclarer is a [BrokerIdentifier] whose broker has no identity until
+// the driver stores one there.
+type IdentityDeclarer interface {
+	// DeclareIdentity stores it if it is missing, and does nothing if that is
+	// denied. A bus calls it before IdentifyBroker, unless it has NoDeclare.
+	DeclareIdentity(ctx context.Context, to Address) error
 }
 
 // Broker is the identity of a broker.

@@ -38,14 +38,3 @@ func Open(ctx context.Context, rawURL string) (Transport, error) {
 	}
 	return t, nil
 }
-
-type noDeclareKey struct{}
-
-// WithoutDeclaring marks the calls made with the returned context as forbidden
-// to create anything on the broker: no table, exchange, topic or delay queue.
-func WithoutDeclaring(ctx context.Context) context.Context {
-	return context.WithValue(ctx, noDeclareKey{}, true)
-}
-
-// MayDeclare reports whether a call may create what it needs.
-func MayDeclare(ctx context.Context) bool { return ctx.Value(noDeclareKey{}) == nil }

@@ -27,6 +27,8 @@ type Transport interface {
 
 	// Declare creates the queue and its subscriptions where they are missing,
 	// set so that the broker drops nothing. An existing queue stays as it is.
+	// A bus with NoDeclare never calls it. No other method creates anything,
+	// except Send where [Outgoing.NoDeclare] allows.
 	Declare(ctx context.Context, queue string, topics []string) error
 
 	// Send sends up to Caps.MaxBatch messages, of any total size, and sets
@@ -129,6 +131,10 @@ type Outgoing struct {
 	// Copy is the same when one copy of a message is sent again, and differs
 	// between retries of a message. Brokers that drop repeats use it.
 	Copy string
+	// NoDeclare forbids the Send that has this message to create anything on the
+	// broker, such as a topic or a delay queue. It travels with the message
+	// because buses with different settings may share a Transport.
+	NoDeclare bool
 }
 
 // Receiver takes messages from one queue. One goroutine calls Receive, or up

@@ -156,7 +156,7 @@ func (c *replayCommand) connect(ctx context.Context, env *cli.Env, store *blobst
 		return nil, err
 	}
 	if pinger, ok := b.Transport().(transport.Pinger); ok {
-		ctx, cancel := context.WithTimeout(transport.WithoutDeclaring(ctx), time.Minute)
+		ctx, cancel := context.WithTimeout(ctx, time.Minute)
 		defer cancel()
 		err = pinger.Ping(ctx)
 	}

@@ -85,7 +85,6 @@ func (c *doctorCommand) Run(ctx context.Context, env *cli.Env) error {
 		slices.Sort(queues)
 		for _, queue := range slices.Compact(queues) {
 			e.inspect(ctx, "queue "+queue, func(ctx context.Context) ([]blobstore.Finding, error) {
-				ctx = transport.WithoutDeclaring(ctx)
 				if _, err := b.Transport().Ready(ctx, queue); err != nil || !ok {
 					return nil, err
 				}

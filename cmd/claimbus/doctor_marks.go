@@ -40,7 +40,7 @@ func (e *examination) checkMarks(ctx context.Context, b *bus.Bus, brokerWorks bo
 			queue, isQueue := queueName(databus.Destination(m.Holder))
 			var own transport.Broker
 			if isQueue && identifies && brokerWorks {
-				own, _ = identifier.IdentifyBroker(transport.WithoutDeclaring(ctx), transport.Address{Name: queue}) // the queue's own check reports it
+				own, _ = identifier.IdentifyBroker(ctx, transport.Address{Name: queue}) // the queue's own check reports it
 			}
 			if foreign := m.Foreign(ledger.Broker(own)); foreign != nil {
 				warnings++

@@ -63,6 +63,9 @@ type Config struct {
 	Switch          *Switch
 	// Declare runs before the first receiver opens, and if the queue goes missing.
 	Declare func(context.Context) error
+	// NoDeclare says that Declare creates nothing, so a queue that is missing at
+	// the start is a mistake in the set-up.
+	NoDeclare bool
 	// Admit makes the job for a delivery. It must not block.
 	Admit func(*Lease) Job
 	// Report is told why receiving fails, and nil when it works.
@@ -165,7 +168,7 @@ func (r *runner) fetch(ctx context.Context) error {
 			continue
 		}
 		missing := errors.Is(err, transport.ErrNoRoute)
-		if !worked && time.Since(began) < openTimeout && !passing(err) && (!missing || !transport.MayDeclare(ctx)) {
+		if !worked && time.Since(began) < openTimeout && !passing(err) && (!missing || r.NoDeclare) {
 			return err
 		}
 		declared = declared && !missing

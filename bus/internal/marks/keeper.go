@@ -39,12 +39,14 @@ type Config struct {
 	Logger    *slog.Logger
 	// Foreign are the queues and topics whose readers write no marks.
 	Foreign map[databus.Destination]bool
+	// NoDeclare forbids storing an identity on the broker.
+	NoDeclare bool
 }
 
 // Keeper keeps the marks of one bus. It is safe for concurrent use.
 type Keeper struct {
 	Config
-	life    context.Context // says whether the bus may declare
+	life    context.Context
 	brokers hourly.Map[transport.Address, ledger.Broker]
 
 	covered  hourly.Map[databus.Destination, struct{}]
@@ -76,11 +78,13 @@ func (k *Keeper) Broker(ctx context.Context, to transport.Address) (ledger.Broke
 	if !ok || found {
 		return known, nil
 	}
-	if !transport.MayDeclare(k.life) {
-		ctx = transport.WithoutDeclaring(ctx)
-	}
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
+	if declarer, ok := identifier.(transport.IdentityDeclarer); ok && !k.NoDeclare {
+		if err := declarer.DeclareIdentity(ctx, to); err != nil {
+			return ledger.Broker{}, err
+		}
+	}
 	broker, err := identifier.IdentifyBroker(ctx, to)
 	if err != nil {
 		return ledger.Broker{}, err

@@ -178,7 +178,7 @@ func (t *Ticket) remedy(refusal error, declare func() error) error {
 		}
 		return nil
 	}
-	if errors.Is(refusal, transport.ErrNoRoute) && !r.Address.Topic && transport.MayDeclare(r.sender.life) && t.declared < maxDeclares {
+	if errors.Is(refusal, transport.ErrNoRoute) && !r.Address.Topic && !r.sender.NoDeclare && t.declared < maxDeclares {
 		err := declare()
 		if err == nil {
 			t.declared++

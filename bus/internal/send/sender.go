@@ -53,6 +53,7 @@ type Config struct {
 	Logger    *slog.Logger
 	MaxSize   int   // lowers each route's limit
 	Budget    int64 // bytes queued, per class
+	NoDeclare bool  // create nothing on the broker
 }
 
 // Sender is safe for concurrent use.

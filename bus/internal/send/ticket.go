@@ -66,7 +66,7 @@ func (t *Ticket) outgoing() transport.Outgoing {
 	if t.copy == "" {
 		t.copy = s.name + strconv.FormatUint(s.copies.Add(1), 36)
 	}
-	out := transport.Outgoing{Envelope: t.Envelope, Copy: t.copy}
+	out := transport.Outgoing{Envelope: t.Envelope, Copy: t.copy, NoDeclare: t.route.sender.NoDeclare}
 	if !t.Due.IsZero() && !t.Undelayed && !t.route.Address.Topic {
 		delay := time.Until(t.Due)
 		if t.route.ReadByOthers { // who will not wait for the rest

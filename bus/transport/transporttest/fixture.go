@@ -28,6 +28,8 @@ type fixture struct {
 	ctx  context.Context
 	tr   transport.Transport
 	caps transport.Caps
+
+	noDeclare bool // set on every message that it sends
 }
 
 func newFixture(t *testing.T, tr transport.Transport) *fixture {
@@ -85,6 +87,10 @@ func messages(n int) []transport.Outgoing {
 }
 
 func (f *fixture) trySend(ctx context.Context, to transport.Address, msgs ...transport.Outgoing) []error {
+	msgs = slices.Clone(msgs)
+	for i := range msgs {
+		msgs[i].NoDeclare = f.noDeclare
+	}
 	var all []error
 	for batch := range slices.Chunk(msgs, f.caps.MaxBatch) {
 		errs := make([]error, len(batch))

@@ -51,12 +51,11 @@ func testWithoutDeclaring(f *fixture) {
 		topics = []string{uniqueName()}
 	}
 	q, strict := f.queue(topics...), *f
-	strict.ctx = transport.WithoutDeclaring(f.ctx)
+	strict.noDeclare = true
 	strict.expectMissing(transport.Address{Name: uniqueName()})
 	msgs := strict.send(q, messages(1)...)
 	for _, topic := range topics {
-		errs := make([]error, 1)
-		f.tr.Send(strict.ctx, transport.Address{Name: uniqueName(), Topic: true}, messages(1), errs)
+		errs := strict.trySend(f.ctx, transport.Address{Name: uniqueName(), Topic: true}, messages(1)...)
 		if !errors.Is(errs[0], transport.ErrNoSubscriber) {
 			f.must("publish to a missing topic", errs[0])
 		}
