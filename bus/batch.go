@@ -34,7 +34,8 @@ func (b *Bus) batchBody(m *Outgoing, target *databus.Target) ([]any, error) {
 			if err != nil {
 				return nil, fmt.Errorf("encoding item %d of the batch: %w", i+1, err)
 			}
-			item, entries[i].ContentType = encoded, serializer.ContentType()
+			item = encoded
+			entries[i].ContentType = serializer.ContentType()
 		}
 		body = append(body, item)
 	}
@@ -49,7 +50,8 @@ func (ep *Endpoint) decodeBatch(ctx context.Context, in *Incoming, m *databus.Me
 	}
 	items := make([]item, len(parts))
 	for i, part := range parts {
-		if items[i], err = ep.handlers.decode(ctx, in.Topic, part); err != nil {
+		items[i], err = ep.handlers.decode(ctx, in.Topic, part)
+		if err != nil {
 			return nil, fmt.Errorf("item %d of the batch: %w", i+1, err)
 		}
 	}

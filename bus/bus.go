@@ -88,14 +88,16 @@ func Open(ctx context.Context, config Config) (*Bus, error) {
 func (b *Bus) connect(ctx context.Context) (err error) {
 	c := &b.config
 	if c.Transport == nil {
-		if c.Transport, err = transport.Open(ctx, c.TransportURL); err != nil {
+		c.Transport, err = transport.Open(ctx, c.TransportURL)
+		if err != nil {
 			return err
 		}
 		b.owned = append(b.owned, c.Transport)
 	}
 	b.caps = c.Transport.Caps()
 	if c.Store == nil {
-		if c.Store, err = blobstore.Open(ctx, c.StoreURL); err != nil {
+		c.Store, err = blobstore.Open(ctx, c.StoreURL)
+		if err != nil {
 			return err
 		}
 		b.owned = append(b.owned, c.Store)

@@ -121,7 +121,8 @@ func (b *Bus) fit(ctx context.Context, route *send.Route, m *Outgoing) (fitted s
 	body, target := m.Body, route.Target(state.Due)
 	target.Serializer = m.serializer
 	if m.batch {
-		if body, err = b.batchBody(m, &target); err != nil {
+		body, err = b.batchBody(m, &target)
+		if err != nil {
 			return fitted, release, err
 		}
 	}
@@ -129,7 +130,8 @@ func (b *Bus) fit(ctx context.Context, route *send.Route, m *Outgoing) (fitted s
 		target.DeriveID = cause.deriver(route.Destination, m.Type, m.variant)
 	}
 	target.BeforeUpload = func(ctx context.Context, folder databus.Folder) error {
-		fitted.Folder, release = folder, b.ledger.Keep(folder)
+		fitted.Folder = folder
+		release = b.ledger.Keep(folder)
 		if _, err := b.ledger.Prepare(ctx); err != nil { // while the store has room
 			return err
 		}

@@ -60,7 +60,8 @@ func (b *Bus) Endpoint(queue string, config EndpointConfig) *Endpoint {
 // configure finds the routes, and fills in the defaults that depend on them.
 func (ep *Endpoint) configure() (err error) {
 	c := &ep.config
-	if ep.route, err = ep.bus.sender.Route(transport.Address{Name: ep.queue}); err != nil {
+	ep.route, err = ep.bus.sender.Route(transport.Address{Name: ep.queue})
+	if err != nil {
 		return err
 	}
 	for _, topic := range c.Topics {

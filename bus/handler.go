@@ -101,9 +101,16 @@ func newHandler[T any](t reflect.Type, fn func(context.Context, *Message[T]) err
 		m := new(Message[T])
 		err := decode(ctx, p, &m.Body)
 		return func(ctx context.Context, in *Incoming, it *item) error {
-			m.ID, m.Type, m.Attempt, m.Headers = it.id, it.kind, in.Attempt, in.Headers
-			m.Topic, m.Sent, m.Anonymous = in.Topic, in.Sent, in.Anonymous
-			m.Group, m.CorrelationID, m.ReplyTo = in.Group, in.CorrelationID, in.ReplyTo
+			m.ID = it.id
+			m.Type = it.kind
+			m.Attempt = in.Attempt
+			m.Headers = in.Headers
+			m.Topic = in.Topic
+			m.Sent = in.Sent
+			m.Anonymous = in.Anonymous
+			m.Group = in.Group
+			m.CorrelationID = in.CorrelationID
+			m.ReplyTo = in.ReplyTo
 			return fn(ctx, m)
 		}, err
 	}

@@ -31,7 +31,8 @@ func (b *Bus) Publish(ctx context.Context, topic string, body any, options ...Se
 // fails, the batch is retried as a whole. Otherwise it is like [Bus.Send].
 func (b *Bus) SendBatch(ctx context.Context, queue string, bodies []any, options ...SendOption) (id string, err error) {
 	m := b.newOutgoing(ctx, transport.Address{Name: queue}, bodies, options)
-	m.Type, m.batch = wire.BatchType, true
+	m.Type = wire.BatchType
+	m.batch = true
 	return b.sendAndWait(ctx, m)
 }
 

@@ -132,7 +132,8 @@ func cutMessage(rest []byte) (message, attached []byte, err error) {
 	const whitespace = " \t\r\n"
 	rest, hasComma := bytes.CutPrefix(bytes.TrimLeft(rest, whitespace), []byte(","))
 	dec := jsontext.NewDecoder(bytes.NewBuffer(rest), jsonopt.Options)
-	if message, err = jsondoc.ReadValue(dec, rest); err != nil {
+	message, err = jsondoc.ReadValue(dec, rest)
+	if err != nil {
 		return nil, nil, corrupt("reading the message after its claims: %w", err)
 	}
 	attached, hasEnd := bytes.CutPrefix(bytes.TrimLeft(rest[dec.InputOffset():], whitespace), []byte("]"))

@@ -89,7 +89,8 @@ func (e *Envelope) format() (f format, err error) {
 			f.folder, ok = layout.ParseFolder(value)
 		case "size":
 			size, err := strconv.ParseUint(value, 10, 62)
-			f.size, ok = int64(size), err == nil
+			f.size = int64(size)
+			ok = err == nil
 		case "layers":
 			f.layers = strings.SplitN(value, ",", maxLayers+1)
 			ok = len(f.layers) <= maxLayers
@@ -118,7 +119,8 @@ func (e *Envelope) setBody(body []byte, f format) {
 		e.Headers = map[string]string{}
 	}
 	f.digest = Digest(body)
-	e.Body, e.Headers[FormatHeader] = body, f.String()
+	e.Body = body
+	e.Headers[FormatHeader] = f.String()
 }
 
 // Summary is what an envelope says of itself, with no store call.

@@ -88,7 +88,8 @@ func (d *DataBus) Plain(ctx context.Context, e *Envelope, v any, target Target) 
 	if slices.ContainsFunc(doc.Values, (*value).Streamed) {
 		return d.tooLarge("more with its Blobs, which other software cannot stream")
 	}
-	if doc, err = f.join(ctx, doc); err != nil {
+	doc, err = f.join(ctx, doc)
+	if err != nil {
 		return err
 	}
 	if bytes.HasPrefix(doc.Body, []byte(claimsPrefix)) {
@@ -110,7 +111,8 @@ func (d *DataBus) Shrink(ctx context.Context, e *Envelope, target Target) error 
 	if err != nil || f.fits() {
 		return err
 	}
-	if f.format, err = e.format(); err != nil {
+	f.format, err = e.format()
+	if err != nil {
 		return err
 	}
 	if f.format.digest != "" && f.format.digest != Digest(e.Body) {
@@ -209,7 +211,8 @@ func (f *fitter) fit(ctx context.Context, doc document) error {
 	if err := f.move(ctx, moving); err != nil {
 		return err
 	}
-	if body, layered, err = f.assemble(ctx, doc); err != nil {
+	body, layered, err = f.assemble(ctx, doc)
+	if err != nil {
 		return err
 	}
 	if done, err := f.tryInline(ctx, body, layered); done || err != nil {

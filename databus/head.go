@@ -27,7 +27,8 @@ func (f *fitter) loadSmallBlobs(ctx context.Context, room int64) error {
 	sizes, unknown := make([]int64, len(f.pieces)), 0
 	for i, p := range f.pieces {
 		var err error
-		if sizes[i], err = sizeHint(p.Blob.current()); err != nil {
+		sizes[i], err = sizeHint(p.Blob.current())
+		if err != nil {
 			return inProperty(p.Path, err)
 		}
 		if sizes[i] < 0 {
@@ -138,7 +139,8 @@ func readUpTo(ctx context.Context, account *memory.Account, data []byte, r io.Re
 	for int64(len(data)) < size {
 		var err error
 		if len(data) == cap(data) {
-			if data, err = account.Grow(ctx, data, min(2*tinyBlob, size-int64(len(data))), size); err != nil {
+			data, err = account.Grow(ctx, data, min(2*tinyBlob, size-int64(len(data))), size)
+			if err != nil {
 				return nil, err
 			}
 		}

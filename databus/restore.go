@@ -164,7 +164,8 @@ func (u *unwrapper) unwrapClaims(ctx context.Context) error {
 		return err
 	}
 	if u.borrowed {
-		if attached, err = u.memory.Clone(ctx, attached); err != nil {
+		attached, err = u.memory.Clone(ctx, attached)
+		if err != nil {
 			return err
 		}
 	}
@@ -181,7 +182,8 @@ func (u *unwrapper) unwrapClaims(ctx context.Context) error {
 			attached = attached[c.Size:]
 			continue
 		}
-		if v.Blob.source, err = u.source(c); err != nil {
+		v.Blob.source, err = u.source(c)
+		if err != nil {
 			return err
 		}
 		if c.Kind == KindStream {
@@ -193,7 +195,8 @@ func (u *unwrapper) unwrapClaims(ctx context.Context) error {
 	if len(attached) > 0 {
 		return corrupt("the body has %d bytes that no claim names", len(attached))
 	}
-	if u.doc, err = jsondoc.Locate(body, values); err != nil {
+	u.doc, err = jsondoc.Locate(body, values)
+	if err != nil {
 		return corrupt("%w", err)
 	}
 	u.size = u.doc.Size()

@@ -60,7 +60,10 @@ func (m *Message) Close() {
 // handler, even if the handler does not wrap its errors.
 func (m *Message) StreamError(ctx context.Context) (err error) {
 	var source *storedSource
-	m.scope.locked(func() { err, source = m.scope.failure, m.scope.failedOn })
+	m.scope.locked(func() {
+		err = m.scope.failure
+		source = m.scope.failedOn
+	})
 	if !errors.Is(err, ErrCorrupt) {
 		return err
 	}

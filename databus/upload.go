@@ -93,7 +93,8 @@ func (u uploader) name(c *Claim, sample io.ReaderAt, size int64) {
 func (u uploader) verbatim(c *Claim) bool { return c.Encoding == "" && u.cipher == nil }
 
 func (u uploader) putBytes(ctx context.Context, c *Claim, data []byte) error {
-	c.Size, c.Digest = int64(len(data)), Digest(data)
+	c.Size = int64(len(data))
+	c.Digest = Digest(data)
 	u.name(c, bytes.NewReader(data), c.Size)
 	if u.verbatim(c) {
 		return u.store.PutBytes(ctx, u.key(c), data)
@@ -179,7 +180,9 @@ func (u uploader) putSeekable(ctx context.Context, c *Claim, data io.ReaderAt) (
 
 // putCopy gives a received blob a lifetime of its own.
 func (u uploader) putCopy(ctx context.Context, c *Claim, from *storedSource) error {
-	c.Size, c.Digest, c.Encoding = from.claim.Size, from.claim.Digest, from.claim.Encoding
+	c.Size = from.claim.Size
+	c.Digest = from.claim.Digest
+	c.Encoding = from.claim.Encoding
 	u.name(c, nil, 0)
 	if from.store == u.store && from.cipher == nil && u.cipher == nil {
 		if u.key(c) == from.key {

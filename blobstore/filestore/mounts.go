@@ -29,7 +29,8 @@ func checkMounted(dir string) error {
 	marker := filepath.Join(dir, staged.UploadsDir)
 	for above := filepath.Dir(dir); above != dir; dir, above = above, filepath.Dir(above) {
 		if resolved, err := filepath.EvalSymlinks(dir); err == nil {
-			dir, above = resolved, filepath.Dir(resolved)
+			dir = resolved
+			above = filepath.Dir(resolved)
 		}
 		if mounted[dir] {
 			return nil

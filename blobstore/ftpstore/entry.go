@@ -98,12 +98,14 @@ func parseList(line string) (e entry, err error) {
 	switch {
 	case unix != nil:
 		e = entry{name: strings.TrimLeft(unix[4], " "), kind: unixKinds[unix[1]]}
-		size, modified = unix[2], unix[3]
+		size = unix[2]
+		modified = unix[3]
 	case dos != nil && dos[2] == "<DIR>":
 		return entry{name: dos[3], kind: folder}, nil
 	case dos != nil:
 		e = entry{name: dos[3], kind: file}
-		size, modified = dos[2], dos[1]
+		size = dos[2]
+		modified = dos[1]
 	case totalLine.MatchString(line):
 		return entry{}, nil
 	default:

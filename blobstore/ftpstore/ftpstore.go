@@ -98,7 +98,11 @@ func open(_ context.Context, u *url.URL) (blobstore.Driver, error) {
 			return nil, fmt.Errorf(`parameter "ca": %s holds no PEM certificate`, caFile)
 		}
 	}
-	c.Address, c.Dir, c.Connections, c.Timeout, c.NoCreate = shared.Address, shared.Dir, shared.Connections, shared.Timeout, shared.NoCreate
+	c.Address = shared.Address
+	c.Dir = shared.Dir
+	c.Connections = shared.Connections
+	c.Timeout = shared.Timeout
+	c.NoCreate = shared.NoCreate
 	c.User = u.User.Username()
 	c.Password, _ = u.User.Password()
 	return newDriver(c)

@@ -141,7 +141,8 @@ func (d *driver) Delete(ctx context.Context, keys []string, errs []error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for i, key := range keys {
-		if errs[i] = ctx.Err(); errs[i] != nil {
+		errs[i] = ctx.Err()
+		if errs[i] != nil {
 			continue
 		}
 		for ; key != "" && len(d.folders[key]) == 0; key = parent(key) {

@@ -71,7 +71,8 @@ func (d *driver) assignFailures(failures []types.Error, keys []string, errs []er
 		found := false
 		for i, key := range keys {
 			if key == failed {
-				errs[i], found = err, true
+				errs[i] = err
+				found = true
 			}
 		}
 		if !found {

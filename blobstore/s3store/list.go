@@ -63,7 +63,8 @@ func (p *pagePosition) advance(truncated *bool, marker ...*string) error {
 func (d *driver) entries(page *s3.ListObjectsV2Output) []blobstore.Entry {
 	entries := make([]blobstore.Entry, 0, len(page.CommonPrefixes)+len(page.Contents))
 	add := func(name string, entry blobstore.Entry) {
-		if name = decode(page, name); entry.IsDir {
+		name = decode(page, name)
+		if entry.IsDir {
 			name = strings.TrimSuffix(name, "/")
 		}
 		if key, ok := d.prefix.Key(name); ok {

@@ -65,7 +65,8 @@ func (u *upload) Begin(ctx context.Context) error {
 	if err != nil {
 		return u.classify(err)
 	}
-	u.id, u.etags = out.UploadId, map[int]*string{}
+	u.id = out.UploadId
+	u.etags = map[int]*string{}
 	return confirmed(u.id)
 }
 

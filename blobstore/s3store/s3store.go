@@ -87,7 +87,8 @@ func open(ctx context.Context, u *url.URL) (blobstore.Driver, error) {
 // tune turns off what the layers above already do. The SDK's checksums would
 // also need chunked uploads, which some servers store with their framing.
 func tune(o *s3.Options) {
-	o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0
+	o.Retryer = aws.NopRetryer{}
+	o.RetryMaxAttempts = 0
 	o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 	o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 	o.ContinueHeaderThresholdBytes = -1

@@ -80,7 +80,8 @@ func (d *dialer) connect(line *remote.Line) (*ssh.Client, error) {
 		}
 		distrust = cmp.Or(distrust, staged.Mark(untrusted, fs.ErrPermission))
 		before := len(algorithms)
-		if algorithms = slices.DeleteFunc(slices.Clone(algorithms), untrusted.hasAlgorithm); len(algorithms) == before {
+		algorithms = slices.DeleteFunc(slices.Clone(algorithms), untrusted.hasAlgorithm)
+		if len(algorithms) == before {
 			break
 		}
 	}

@@ -91,7 +91,8 @@ func (r *chunkReader) Read(p []byte) (int, error) {
 		}
 	}
 	n := copy(p, r.unread)
-	r.unread, r.offset = r.unread[n:], r.offset+int64(n)
+	r.unread = r.unread[n:]
+	r.offset = r.offset + int64(n)
 	return n, nil
 }
 
@@ -112,7 +113,8 @@ func (r *chunkReader) Scan(column any) error {
 func (r *chunkReader) Close() error {
 	if r.buffer != nil {
 		chunkBuffers.Put(r.buffer)
-		r.buffer, r.unread = nil, nil
+		r.buffer = nil
+		r.unread = nil
 	}
 	return nil
 }

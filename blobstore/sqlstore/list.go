@@ -17,7 +17,8 @@ func (d *driver) List(ctx context.Context, dir string) iter.Seq2[blobstore.Entry
 	return func(yield func(blobstore.Entry, error) bool) {
 		folder, end := "", "\x7f"
 		if dir != "" {
-			folder, end = dir+"/", dir+"0"
+			folder = dir + "/"
+			end = dir + "0"
 		}
 		for from := folder; ; {
 			// A page is read in full first, so the caller may use the store meanwhile.

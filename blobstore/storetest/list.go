@@ -50,7 +50,8 @@ func (s suite) manyKeys() {
 	seen := map[string]bool{}
 	for entry, err := range s.store.List(s.ctx, "many") {
 		s.must(err)
-		if seen[entry.Key] = true; len(seen) <= 20 && !entry.IsDir {
+		seen[entry.Key] = true
+		if len(seen) <= 20 && !entry.IsDir {
 			s.must(s.store.Delete(s.ctx, entry.Key))
 		}
 	}

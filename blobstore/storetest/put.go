@@ -196,7 +196,8 @@ func (s suite) keys() {
 		walked = append(walked, entry.Key)
 	}
 	slices.Sort(keys)
-	if slices.Sort(walked); !slices.Equal(walked, keys) {
+	slices.Sort(walked)
+	if !slices.Equal(walked, keys) {
 		s.Fatalf("Walk = %q, want %q", walked, keys)
 	}
 	for _, key := range keys {

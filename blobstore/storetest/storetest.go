@@ -127,7 +127,8 @@ func (s suite) wantList(dir string, want ...string) {
 		got = append(got, entry.Key)
 	}
 	slices.Sort(got)
-	if want = slices.Sorted(slices.Values(want)); !slices.Equal(got, want) {
+	want = slices.Sorted(slices.Values(want))
+	if !slices.Equal(got, want) {
 		s.Fatalf("List(%q) has %d entries, want %d:\n got %q\nwant %q",
 			dir, len(got), len(want), got[:min(len(got), 20)], want[:min(len(want), 20)])
 	}

@@ -35,7 +35,8 @@ func isFIFO(name string) bool { return strings.HasSuffix(name, ".fifo") }
 func bareName(to transport.Address) (string, error) {
 	name, longest, otherForm := to.Name, 80, "URL"
 	if to.Topic {
-		longest, otherForm = 256, "ARN"
+		longest = 256
+		otherForm = "ARN"
 		if parsed, err := arn.Parse(name); err == nil && parsed.Service == "sns" {
 			name = parsed.Resource
 		}
@@ -62,9 +63,11 @@ func onAWS(queueURL string) bool { return regionOfURL.MatchString(queueURL) }
 func (t *Transport) checkRegion(to transport.Address) error {
 	var region, own string
 	if topic, err := arn.Parse(to.Name); err == nil && to.Topic {
-		region, own = topic.Region, t.clients.SNS.Options().Region
+		region = topic.Region
+		own = t.clients.SNS.Options().Region
 	} else if match := regionOfURL.FindStringSubmatch(to.Name); match != nil {
-		region, own = match[1], t.clients.SQS.Options().Region
+		region = match[1]
+		own = t.clients.SQS.Options().Region
 	}
 	if region != own {
 		return fmt.Errorf("sqs: %v is in region %s, and the transport in %s: open a bus for each region", to, region, own)
@@ -131,10 +134,12 @@ func (t *Transport) destination(ctx context.Context, to transport.Address) (*des
 	}
 	locate, readAttributes := t.queueURL, t.queueAttributes
 	if to.Topic {
-		locate, readAttributes = t.topicARN, t.topicAttributes
+		locate = t.topicARN
+		readAttributes = t.topicAttributes
 	}
 	d := &destination{Route: route}
-	if d.location, err = locate(ctx, to.Name); err != nil {
+	d.location, err = locate(ctx, to.Name)
+	if err != nil {
 		return nil, err
 	}
 	// A role may be allowed to send and nothing else. Then the limit is learned
@@ -180,7 +185,8 @@ func (t *Transport) queueAttributes(ctx context.Context, queueURL string) (map[s
 
 // describe returns a queue's URL and its attributes as they are now.
 func (t *Transport) describe(ctx context.Context, queue string) (queueURL string, attributes map[string]string, err error) {
-	if queueURL, err = t.queueURL(ctx, queue); err == nil {
+	queueURL, err = t.queueURL(ctx, queue)
+	if err == nil {
 		attributes, err = t.queueAttributes(ctx, queueURL)
 	}
 	return queueURL, attributes, err
@@ -214,7 +220,9 @@ func (t *Transport) ownARN(ctx context.Context, service, region, name string) (a
 		t.caller.Store(&caller)
 	}
 	own := *t.caller.Load()
-	own.Service, own.Region, own.Resource = service, region, name
+	own.Service = service
+	own.Region = region
+	own.Resource = name
 	return own, nil
 }
 

@@ -71,7 +71,8 @@ func decodeLayout(layout string, m wireMessage) (e transport.Envelope, due time.
 		return e, due, fmt.Errorf("attribute %q names no layout", layoutAttribute)
 	}
 	if rest, ok := fields["rest"]; ok {
-		if e, err = unframe(rest); err != nil {
+		e, err = unframe(rest)
+		if err != nil {
 			return e, due, fmt.Errorf("read the headers: %w", err)
 		}
 	}

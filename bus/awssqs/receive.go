@@ -86,7 +86,8 @@ func delivery(m types.Message) (d *transport.Delivery, due time.Time, early bool
 		early = receives == 1
 		receives--
 	}
-	d.Redelivered, d.Deliveries = receives > 1, receives
+	d.Redelivered = receives > 1
+	d.Deliveries = receives
 	return d, due, early
 }
 

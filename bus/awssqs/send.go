@@ -52,7 +52,8 @@ func (t *Transport) Send(ctx context.Context, to transport.Address, msgs []trans
 		}
 		if total+e.size > d.batchLimit {
 			t.sendBatch(ctx, to, d, batch)
-			batch, total = nil, 0
+			batch = nil
+			total = 0
 		}
 		batch = append(batch, e)
 		total += e.size
@@ -115,9 +116,11 @@ func (t *Transport) prepare(ctx context.Context, d *destination, m transport.Out
 		group := groupID(cmp.Or(m.Headers[transport.GroupHeader], defaultGroup))
 		if m.Delay > 0 {
 			// The receiver hides it until it is due, which would stall a shared group.
-			group, due = deduplication, time.Now().Add(m.Delay)
+			group = deduplication
+			due = time.Now().Add(m.Delay)
 		}
-		e.group, e.deduplication = &group, &deduplication
+		e.group = &group
+		e.deduplication = &deduplication
 	} else {
 		e.delay = cloudqueue.Seconds(m.Delay)
 	}

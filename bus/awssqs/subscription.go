@@ -23,7 +23,9 @@ import (
 // subscriptions have low quotas, which a queue with many topics uses up alone.
 func whenThrottled(o *sns.Options) {
 	o.Retryer = retry.NewStandard(func(o *retry.StandardOptions) {
-		o.MaxAttempts, o.MaxBackoff, o.RateLimiter = 8, 4*time.Second, ratelimit.None
+		o.MaxAttempts = 8
+		o.MaxBackoff = 4 * time.Second
+		o.RateLimiter = ratelimit.None
 		o.Retryables = []retry.IsErrorRetryable{retry.IsErrorRetryableFunc(func(err error) aws.Ternary {
 			return aws.BoolTernary(awsconf.Throttled(awsconf.Code(err)))
 		})}

@@ -63,7 +63,8 @@ func (b *broker) Send(ctx context.Context, to transport.Address, msgs []transpor
 		}
 		// Retries, replays and a subscriber's delayed copy of an event are the bus's own.
 		if state := wire.Read(m.Headers); state.Attempt == 0 && state.Generation == 0 && to.Topic == (state.Topic != "") {
-			m.Headers, m.Body = maps.Clone(m.Headers), bytes.Clone(m.Body)
+			m.Headers = maps.Clone(m.Headers)
+			m.Body = bytes.Clone(m.Body)
 			b.sent[to] = append(b.sent[to], m.Envelope)
 		}
 	}

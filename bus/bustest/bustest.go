@@ -71,8 +71,12 @@ func RunWith(t *testing.T, config bus.Config, test func(t *testing.T, h *Harness
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		h := &Harness{t: t, broker: newBroker(config.MaxMessageSize)}
-		config.TransportURL, config.Transport, config.StoreURL, config.Store = "", h.broker, "", memstore.New()
-		config.NoDeclare, config.Spool = false, nil
+		config.TransportURL = ""
+		config.Transport = h.broker
+		config.StoreURL = ""
+		config.Store = memstore.New()
+		config.NoDeclare = false
+		config.Spool = nil
 		config.HandleMiddleware = slices.Concat([]bus.HandleMiddleware{h.record}, config.HandleMiddleware)
 		if config.Logger == nil {
 			config.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))

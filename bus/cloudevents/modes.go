@@ -95,7 +95,8 @@ func readStructured(body []byte) (*event, error) {
 	case data.Kind() == '"' && ev.mediaType != "" && !isJSON(ev.mediaType):
 		ev.data = []byte(foreign.Text(data))
 	case data != nil:
-		ev.data, ev.mediaType = data, jsonType
+		ev.data = data
+		ev.mediaType = jsonType
 	}
 	return ev, nil
 }

@@ -57,7 +57,8 @@ func (b *Box) Analyze(ctx context.Context, f Filter) (Analysis, error) {
 	index := map[Cause]int{}
 	for l, err := range b.List(ctx, f) {
 		if _, unreadable := errors.AsType[*UnreadableError](err); unreadable {
-			if a.Unreadable++; len(a.Errors) < maxUnreadable {
+			a.Unreadable++
+			if len(a.Errors) < maxUnreadable {
 				a.Errors = append(a.Errors, err.Error())
 			}
 			continue
@@ -68,7 +69,8 @@ func (b *Box) Analyze(ctx context.Context, f Filter) (Analysis, error) {
 		cause := Cause{Endpoint: l.Queue, Type: clip(l.Type), State: l.State, Reason: l.Reason, Pattern: mask(l.Error)}
 		i, known := index[cause]
 		if !known {
-			if i = len(a.Groups); i == maxGroups {
+			i = len(a.Groups)
+			if i == maxGroups {
 				a.Ungrouped++
 				continue
 			}
@@ -76,7 +78,8 @@ func (b *Box) Analyze(ctx context.Context, f Filter) (Analysis, error) {
 			a.Groups = append(a.Groups, Group{Cause: cause, Oldest: l.Time, Newest: l.Time, ExampleID: clip(l.ID), ExampleKey: l.Key})
 		}
 		g := &a.Groups[i]
-		if g.Count++; l.Time.Before(g.Oldest) {
+		g.Count++
+		if l.Time.Before(g.Oldest) {
 			g.Oldest = l.Time
 		} else if l.Time.After(g.Newest) {
 			g.Newest = l.Time

@@ -192,7 +192,8 @@ func change(ctx context.Context, letters iter.Seq2[Letter, error], o Options, ac
 		default:
 			result.Done++
 		}
-		if first = cmp.Or(first, done.err); down.lasts(done.err) {
+		first = cmp.Or(first, done.err)
+		if down.lasts(done.err) {
 			stopped = done.err
 		}
 		if o.Each != nil {

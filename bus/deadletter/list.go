@@ -100,7 +100,8 @@ func (b *Box) read(ctx context.Context, f Filter, keys keyListing) iter.Seq2[Let
 				if !f.matches(letter, now) {
 					continue
 				}
-				if selected++; !yield(letter, nil) || selected == f.Limit {
+				selected++
+				if !yield(letter, nil) || selected == f.Limit {
 					return
 				}
 			}
@@ -120,7 +121,8 @@ func (b *Box) letter(ctx context.Context, key ledger.LetterKey) (Letter, error) 
 type outage int
 
 func (o *outage) lasts(err error) bool {
-	if *o++; !errors.Is(err, blobstore.ErrUnavailable) {
+	*o++
+	if !errors.Is(err, blobstore.ErrUnavailable) {
 		*o = 0
 	}
 	return *o >= outageAfter
@@ -147,7 +149,8 @@ func inParallel[In, Out any](ctx context.Context, inputs iter.Seq2[In, error], w
 		}
 		for input, err := range inputs {
 			done := make(chan result, 1)
-			if pending = append(pending, done); err != nil {
+			pending = append(pending, done)
+			if err != nil {
 				done <- result{err: err}
 			} else {
 				running.Go(func() {

@@ -132,7 +132,8 @@ func readRule(node *yaml.Node, name string) (rule, error) {
 	}
 	duration := func(into *time.Duration) func(*yaml.Node) error {
 		return scalar(func(value string) (err error) {
-			if *into, err = days.Parse(value); err == nil && (*into == 0 || *into > databus.MaxRetention) {
+			*into, err = days.Parse(value)
+			if err == nil && (*into == 0 || *into > databus.MaxRetention) {
 				err = errors.New("it must be above zero, and a century at most")
 			}
 			return err

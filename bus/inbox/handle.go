@@ -94,7 +94,8 @@ func (in *Inbox) handle(ctx context.Context, m *bus.Incoming, next bus.HandleFun
 		return err
 	}
 	if in.db.Dialect == sqldb.SQLite && in.config.Outbox == nil && in.refusal == nil {
-		if in.refusal, err = in.newRefusal(ctx); err != nil {
+		in.refusal, err = in.newRefusal(ctx)
+		if err != nil {
 			return unavailable(ctx, "reading the schema", err)
 		}
 	}

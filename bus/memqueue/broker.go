@@ -167,7 +167,8 @@ func (h messageHeap) Less(i, j int) bool {
 
 func (h messageHeap) Swap(i, j int) {
 	h[i], h[j] = h[j], h[i]
-	h[i].index, h[j].index = i, j
+	h[i].index = i
+	h[j].index = j
 }
 
 func (h *messageHeap) Push(x any) {

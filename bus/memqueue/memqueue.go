@@ -173,7 +173,8 @@ func (t *Transport) Send(ctx context.Context, to transport.Address, msgs []trans
 }
 
 func clone(e transport.Envelope) transport.Envelope {
-	e.Headers, e.Body = maps.Clone(e.Headers), bytes.Clone(e.Body)
+	e.Headers = maps.Clone(e.Headers)
+	e.Body = bytes.Clone(e.Body)
 	return e
 }
 
@@ -198,8 +199,10 @@ func (t *Transport) OpenReceiver(ctx context.Context, queue string, _ int) (tran
 func (t *Transport) openReceiver(ctx context.Context, queue string, ordered bool) (transport.Receiver, error) {
 	r := &receiver{transport: t, ordered: ordered, wake: make(chan struct{}, 1), held: map[*message]struct{}{}}
 	err := t.locked(ctx, func() (err error) {
-		if r.queue, err = t.broker.queue(queue); err == nil {
-			r.queue.receivers[r], t.receivers[r] = struct{}{}, struct{}{}
+		r.queue, err = t.broker.queue(queue)
+		if err == nil {
+			r.queue.receivers[r] = struct{}{}
+			t.receivers[r] = struct{}{}
 		}
 		return err
 	})

@@ -75,7 +75,8 @@ func unwrap(value jsontext.Value, locations map[string]string) (key string, hasV
 		return "", false, false
 	}
 	keyValue, flag := wrapper.Get("Key"), wrapper.Get("HasValue").Kind()
-	key, hasValue = foreign.Text(keyValue), flag == 't'
+	key = foreign.Text(keyValue)
+	hasValue = flag == 't'
 	if flag != 't' && flag != 'f' || keyValue != nil && keyValue.Kind() != '"' || hasValue && key == "" {
 		return "", false, false
 	}
@@ -104,6 +105,7 @@ func placeByName(properties []property, key, location string) ([]property, error
 	if properties[i].claimed || properties[i].value.Kind() != 'n' {
 		return nil, errors.New("its property already has a value")
 	}
-	properties[i].claimed, properties[i].location = true, location
+	properties[i].claimed = true
+	properties[i].location = location
 	return properties, nil
 }

@@ -23,9 +23,11 @@ var hostSchemes = []string{"amqp", "amqps", "postgres", "postgresql"}
 func newBroker(t transport.Transport, transportURL string) broker {
 	var queueServer, topicServer string
 	if locator, ok := t.(transport.Locator); ok {
-		queueServer, topicServer = locator.Server(transport.Address{}), locator.Server(transport.Address{Topic: true})
+		queueServer = locator.Server(transport.Address{})
+		topicServer = locator.Server(transport.Address{Topic: true})
 	} else if u, err := urls.Parse(transportURL); err == nil && slices.Contains(hostSchemes, u.Scheme) {
-		queueServer, topicServer = u.Host, u.Host
+		queueServer = u.Host
+		topicServer = u.Host
 	}
 	queueSystem := semconv.MessagingSystemKey.String(t.Caps().System)
 	topicSystem := queueSystem

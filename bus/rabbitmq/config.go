@@ -81,7 +81,8 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	c.Hosts = hosts
 	if c.Username == "" && c.Password == "" {
-		c.Username, c.Password = "guest", "guest"
+		c.Username = "guest"
+		c.Password = "guest"
 	}
 	c.VirtualHost = cmp.Or(c.VirtualHost, "/")
 	c.Heartbeat = cmp.Or(c.Heartbeat, 10*time.Second)

@@ -159,7 +159,8 @@ func (s queueSettings) findings(queue, brokerVersion string) []blobstore.Finding
 	_, _ = fmt.Sscanf(brokerVersion, "%d.%d", &major, &minor)
 	limit, limited := s.args["x-delivery-limit"].(int64)
 	if !limited && kind == "quorum" && major >= 4 {
-		limit, limited = 20, true
+		limit = 20
+		limited = true
 	}
 	check(limited && limit >= 0 && limit < deliveryLimit, lost,
 		fmt.Sprintf("removes a message after %d redeliveries, unless a policy says otherwise, and each lost connection counts as one", limit),

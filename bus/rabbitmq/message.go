@@ -77,7 +77,8 @@ func encode(e *transport.Envelope, frameSize int, headers amqp.Table) amqp.Publi
 	p := amqp.Publishing{DeliveryMode: amqp.Persistent}
 	p.CorrelationId, p.ReplyTo = properties(e)
 	if !fitsNatively(e, frameSize) {
-		p.ContentType, p.Body = framedType, transport.Frame(e)
+		p.ContentType = framedType
+		p.Body = transport.Frame(e)
 		if isShortString(e.ID) {
 			p.MessageId = e.ID
 		}
@@ -87,7 +88,11 @@ func encode(e *transport.Envelope, frameSize int, headers amqp.Table) amqp.Publi
 	for name, value := range e.Headers {
 		headers[name] = value
 	}
-	p.MessageId, p.Type, p.ContentType, p.Headers, p.Body = e.ID, e.Type, e.ContentType, headers, e.Body
+	p.MessageId = e.ID
+	p.Type = e.Type
+	p.ContentType = e.ContentType
+	p.Headers = headers
+	p.Body = e.Body
 	return p
 }
 

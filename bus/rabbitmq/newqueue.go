@@ -40,7 +40,8 @@ func (s *sightings) connected(c *connection) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if cluster != s.cluster || time.Since(s.latest) > shortestRestart {
-		s.first, s.cluster = nil, cluster
+		s.first = nil
+		s.cluster = cluster
 	}
 }
 

@@ -55,7 +55,8 @@ func (t *Transport) takePublisher(ctx context.Context) (*publisher, error) {
 }
 
 func (p *publisher) open(ctx context.Context) (err error) {
-	if p.channel, err = p.conn.openChannel(ctx); err != nil {
+	p.channel, err = p.conn.openChannel(ctx)
+	if err != nil {
 		return err
 	}
 	p.returns = p.channel.NotifyReturn(make(chan amqp.Return, maxBatch))

@@ -75,7 +75,8 @@ func (t *Transport) openReceiver(ctx context.Context, queue string, prefetch int
 	// which other receivers share. So that is not tried twice.
 	silence := t.watch(ctx, queue, func(ctx context.Context) {
 		err = await(ctx, func() (err error) {
-			if r.channel, err = c.openChannel(ctx); err != nil {
+			r.channel, err = c.openChannel(ctx)
+			if err != nil {
 				return err
 			}
 			return r.steer(max(prefetch, 1))

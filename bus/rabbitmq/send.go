@@ -116,7 +116,8 @@ func (t *Transport) publish(ctx context.Context, to transport.Address, msgs []tr
 		n := p.publish(ctx, to, msgs, errs)
 		p.release()
 		t.awaitDurable(ctx, c, to, began, errs[:n])
-		msgs, errs = msgs[n:], errs[n:]
+		msgs = msgs[n:]
+		errs = errs[n:]
 	}
 }
 

@@ -39,7 +39,8 @@ func (r *receiver) settle(op transport.Op, ds []*transport.Delivery, errs []erro
 		if rc == nil || rc.owner != r || rc.settled {
 			errs[i] = transport.ErrLeaseLost
 		} else if op != transport.Extend {
-			rc.settled, highest = true, max(highest, rc.tag)
+			rc.settled = true
+			highest = max(highest, rc.tag)
 		}
 	}
 	if highest == 0 {

@@ -182,7 +182,8 @@ func (s *silentQueues) probeAgain(queue string, q *silence) {
 	err := s.probe(ctx, queue)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	q.probing, q.probed = false, time.Now()
+	q.probing = false
+	q.probed = time.Now()
 	avoidedEnough := errors.Is(err, transport.ErrDenied) && time.Since(q.since) > blindAvoidance
 	if err == nil || errors.Is(err, transport.ErrNoRoute) || avoidedEnough {
 		delete(s.queues, queue)

@@ -45,7 +45,8 @@ func entityNames(queue string, topics []string) (string, []string, error) {
 			return "", nil, err
 		}
 	}
-	queue, topics = names[0], slices.Compact(slices.Sorted(slices.Values(names[1:])))
+	queue = names[0]
+	topics = slices.Compact(slices.Sorted(slices.Values(names[1:])))
 	if slices.Contains(topics, queue) {
 		return "", nil, nameTaken(queue)
 	}

@@ -106,10 +106,12 @@ func encode(m *transport.Outgoing) *azservicebus.Message {
 		out.ScheduledEnqueueTime = new(time.Now().Add(m.Delay))
 	}
 	if !fitsProperties(&m.Envelope) {
-		out.Body, out.ApplicationProperties = transport.Frame(&m.Envelope), map[string]any{layoutProperty: framedLayout}
+		out.Body = transport.Frame(&m.Envelope)
+		out.ApplicationProperties = map[string]any{layoutProperty: framedLayout}
 		return out
 	}
-	out.Body, out.ApplicationProperties = m.Body, map[string]any{layoutProperty: nativeLayout, idProperty: m.ID}
+	out.Body = m.Body
+	out.ApplicationProperties = map[string]any{layoutProperty: nativeLayout, idProperty: m.ID}
 	for name, value := range m.Headers {
 		out.ApplicationProperties[name] = value
 	}

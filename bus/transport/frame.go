@@ -68,7 +68,8 @@ func Unframe(data []byte) (e Envelope, framed bool, err error) {
 	if !framed {
 		return Envelope{Body: data}, false, nil
 	}
-	if e, err = readFrame(rest); err != nil {
+	e, err = readFrame(rest)
+	if err != nil {
 		return Envelope{Body: data}, true, err
 	}
 	return e, true, nil
@@ -93,7 +94,8 @@ func readFrame(data []byte) (Envelope, error) {
 			if r.cut {
 				break
 			}
-			if e.Headers[string(name)] = string(value); len(e.Headers) <= i {
+			e.Headers[string(name)] = string(value)
+			if len(e.Headers) <= i {
 				return Envelope{}, errors.New("the frame repeats a header")
 			}
 		}
@@ -123,7 +125,8 @@ func (r *frameReader) length() int {
 			return int(n)
 		}
 	}
-	r.rest, r.cut = nil, true
+	r.rest = nil
+	r.cut = true
 	return 0
 }
 
@@ -150,7 +153,8 @@ func UnframeText(text string) (e Envelope, framed bool, err error) {
 	if err != nil {
 		return Envelope{Body: []byte(text)}, true, fmt.Errorf("decode the frame: %w", err)
 	}
-	if e, _, err = Unframe(data); err != nil {
+	e, _, err = Unframe(data)
+	if err != nil {
 		return Envelope{Body: []byte(text)}, true, err
 	}
 	return e, true, nil

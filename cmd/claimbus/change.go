@@ -91,9 +91,12 @@ func (c change) run(ctx context.Context, env *cli.Env, filter deadletter.Filter,
 // on none that has died since.
 func (c change) destroy(ctx context.Context, env *cli.Env, filter deadletter.Filter, consent cli.Consent, p pass, question string) error {
 	preview := p
-	preview.dryRun, preview.json, preview.table = true, env.JSON && consent.DryRun, env.Out
+	preview.dryRun = true
+	preview.json = env.JSON && consent.DryRun
+	preview.table = env.Out
 	if env.JSON {
-		if preview.table = nil; !consent.DryRun && !consent.Yes {
+		preview.table = nil
+		if !consent.DryRun && !consent.Yes {
 			preview.table = env.Err
 		}
 	}
@@ -134,7 +137,8 @@ func (c *replayCommand) Run(ctx context.Context, env *cli.Env) error {
 	}
 	var via *bus.Bus
 	if !c.DryRun {
-		if via, err = c.connect(ctx, env, store); err != nil {
+		via, err = c.connect(ctx, env, store)
+		if err != nil {
 			return err
 		}
 	}

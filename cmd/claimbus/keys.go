@@ -66,7 +66,8 @@ func (c *keysPromoteCommand) Run(env *cli.Env) error {
 	if err != nil {
 		return err
 	}
-	if keys, err = keys.Promote(c.ID); err != nil {
+	keys, err = keys.Promote(c.ID)
+	if err != nil {
 		return err
 	}
 	return saveKeys(env, keys)
@@ -82,7 +83,8 @@ func (c *keysRemoveCommand) Run(ctx context.Context, env *cli.Env) error {
 	if err != nil {
 		return err
 	}
-	if keys, err = keys.Remove(c.ID); err != nil {
+	keys, err = keys.Remove(c.ID)
+	if err != nil {
 		return err
 	}
 	env.Err.Line("Without the key %s, no message, blob or dead letter that it encrypted can be read.", c.ID)

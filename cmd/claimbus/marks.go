@@ -89,7 +89,8 @@ func (c *forgetCommand) Run(ctx context.Context, env *cli.Env) error {
 		return err
 	}
 	records, gone := ledger.New(store, nil), forgottenMark{DryRun: c.DryRun}
-	if gone.Mark, err = findMark(ctx, env, records, to, ledger.Holder(c.Holder)); err != nil {
+	gone.Mark, err = findMark(ctx, env, records, to, ledger.Holder(c.Holder))
+	if err != nil {
 		return err
 	}
 	report, err := janitor.Sweep(ctx, store, janitor.Config{DryRun: true})

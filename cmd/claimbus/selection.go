@@ -32,7 +32,8 @@ type selection struct {
 type nonEmpty string
 
 func (n *nonEmpty) UnmarshalText(text []byte) error {
-	if *n = nonEmpty(text); *n == "" {
+	*n = nonEmpty(text)
+	if *n == "" {
 		return errors.New("the value is empty")
 	}
 	return nil

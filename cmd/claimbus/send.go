@@ -149,7 +149,8 @@ func openSource(path, name string) (data databus.Blob, done func(), err error) {
 			draw, clearBar := progressBar(name, info.Size())
 			return databus.FromFileWithProgress(path, draw), clearBar, nil
 		}
-		if f, err = os.Open(path); err != nil {
+		f, err = os.Open(path)
+		if err != nil {
 			return data, nil, err
 		}
 	}

@@ -67,11 +67,13 @@ type sweeper struct {
 func (c *command) Run(ctx context.Context, env *cli.Env) (err error) {
 	s := sweeper{command: c, env: env}
 	if c.Rules != "" {
-		if s.rules, err = deadletter.LoadRules(c.Rules); err != nil {
+		s.rules, err = deadletter.LoadRules(c.Rules)
+		if err != nil {
 			return err
 		}
 	}
-	if s.store, s.box, err = c.OpenLetters(ctx, env); err != nil {
+	s.store, s.box, err = c.OpenLetters(ctx, env)
+	if err != nil {
 		return err
 	}
 	if err := s.confirmMaxAge(ctx); err != nil {
@@ -113,19 +115,23 @@ func (s sweeper) sweep(ctx context.Context) error {
 	var errs []error
 	if s.Rules != "" {
 		applied, err := s.box.Apply(ctx, s.rules, deadletter.Options{DryRun: s.DryRun})
-		result.Rules, errs = &applied, append(errs, err, cli.Unreadable(applied.Unreadable))
+		result.Rules = &applied
+		errs = append(errs, err, cli.Unreadable(applied.Unreadable))
 	}
 	if s.Analyze {
 		analysis, err := s.box.Analyze(ctx, deadletter.Filter{})
-		if errs = append(errs, err, cli.Unreadable(analysis.Unreadable)); err == nil {
+		errs = append(errs, err, cli.Unreadable(analysis.Unreadable))
+		if err == nil {
 			result.Analysis = &analysis
 		}
 	}
 	report, err := janitor.Sweep(ctx, s.store, s.config(s.DryRun))
 	if lettersErr := errors.Join(errs...); lettersErr != nil {
-		report.Errors, err = append(report.Errors, lettersErr.Error()), errors.Join(err, lettersErr)
+		report.Errors = append(report.Errors, lettersErr.Error())
+		err = errors.Join(err, lettersErr)
 	}
-	if result.Report = report; s.env.JSON {
+	result.Report = report
+	if s.env.JSON {
 		s.env.Out.JSON(result)
 	} else {
 		result.print(s.env.Out)

@@ -29,7 +29,8 @@ func (o outcome) deletions() []deletion {
 func (o outcome) print(out *cli.Printer) {
 	deleted, archived := "Deleted", "Archived"
 	if o.DryRun {
-		deleted, archived = "Would delete", "Would archive"
+		deleted = "Would delete"
+		archived = "Would archive"
 	}
 	summary := cli.Amount(o.Deleted.Blobs, "blob")
 	for _, d := range o.deletions()[1:] {

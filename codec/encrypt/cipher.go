@@ -100,7 +100,8 @@ func (w *writer) start(segmentBits int) error {
 
 	header := w.context[:headerSize]
 	copy(header, magic)
-	header[versionAt], header[segmentAt] = version, byte(segmentBits)
+	header[versionAt] = version
+	header[segmentAt] = byte(segmentBits)
 	copy(header[idAt:], w.key.id[:])
 	binary.BigEndian.PutUint32(header[crcAt:], crc32.ChecksumIEEE(header[:crcAt]))
 	aead, err := w.key.streaming(header[segmentAt])
@@ -110,7 +111,8 @@ func (w *writer) start(segmentBits int) error {
 	if _, err := w.out.Write(header); err != nil {
 		return err
 	}
-	if w.sealer, err = aead.NewEncryptingWriter(w.out, w.context); err != nil {
+	w.sealer, err = aead.NewEncryptingWriter(w.out, w.context)
+	if err != nil {
 		return err
 	}
 	_, err = w.sealer.Write(plaintext.Bytes())

@@ -107,7 +107,8 @@ func (k *Keyset) parseEntry(entry []string) error {
 	case role == roleDecrypt:
 		k.keys = append(k.keys, parsed)
 	case role == rolePrimary && k.empty():
-		k.keys, k.primary = append(k.keys, parsed), parsed
+		k.keys = append(k.keys, parsed)
+		k.primary = parsed
 	case role == roleBlinding && k.blinding.secret == nil:
 		k.blinding = parsed
 	default:
@@ -149,7 +150,8 @@ func (k *Keyset) Save(path string) error {
 		if err := k.supersedes(path); err != nil {
 			return fmt.Errorf("not replacing the file: %w: %w", fs.ErrExist, err)
 		}
-		if path, err = filepath.EvalSymlinks(path); err != nil {
+		path, err = filepath.EvalSymlinks(path)
+		if err != nil {
 			return err
 		}
 		mode = info.Mode().Perm()

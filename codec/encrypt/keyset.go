@@ -118,7 +118,8 @@ func (k *Keyset) Remove(id string) (*Keyset, error) {
 		return nil, fmt.Errorf("key %s is the primary; promote another first", id)
 	}
 	next := *k
-	next.keys, next.removed = slices.Concat(k.keys[:i], k.keys[i+1:]), append(slices.Clip(k.removed), id)
+	next.keys = slices.Concat(k.keys[:i], k.keys[i+1:])
+	next.removed = append(slices.Clip(k.removed), id)
 	return &next, nil
 }
 

@@ -34,7 +34,8 @@ func (s *sweep) newBin(deleted *Amount) *bin {
 }
 
 func (b *bin) put(ctx context.Context, entry blobstore.Entry) {
-	b.keys, b.bytes = append(b.keys, entry.Key), b.bytes+entry.Size
+	b.keys = append(b.keys, entry.Key)
+	b.bytes = b.bytes + entry.Size
 	if len(b.keys) == batchSize {
 		b.flush(ctx)
 	}
@@ -42,7 +43,8 @@ func (b *bin) put(ctx context.Context, entry blobstore.Entry) {
 
 func (b *bin) flush(ctx context.Context) {
 	keys, bytes := b.keys, b.bytes
-	b.keys, b.bytes = nil, 0
+	b.keys = nil
+	b.bytes = 0
 	b.batches.Go(func() error {
 		if !b.sweep.DryRun {
 			if err := b.sweep.store.Delete(ctx, keys...); err != nil {

@@ -59,7 +59,8 @@ func Sweep(ctx context.Context, store *blobstore.Store, config Config) (Report, 
 		return Report{}, fmt.Errorf("the Grace is %v and the MaxAge %v, and neither may be negative", config.Grace, config.MaxAge)
 	}
 	began := time.Now()
-	config.Grace, config.Now = cmp.Or(config.Grace, DefaultGrace), cmp.Or(config.Now, began).UTC()
+	config.Grace = cmp.Or(config.Grace, DefaultGrace)
+	config.Now = cmp.Or(config.Now, began).UTC()
 	s := &sweep{Config: config, store: store, ledger: ledger.New(store, nil)}
 	s.report = Report{DryRun: s.DryRun, Started: s.Now, Holders: []Holder{}, Errors: []string{}}
 
@@ -78,7 +79,8 @@ func Sweep(ctx context.Context, store *blobstore.Store, config Config) (Report, 
 // fail reports an error, unless it only says that the sweep was stopped.
 func (s *sweep) fail(ctx context.Context, err error) {
 	if err != nil && ctx.Err() == nil {
-		s.errs, s.report.Errors = append(s.errs, err), append(s.report.Errors, err.Error())
+		s.errs = append(s.errs, err)
+		s.report.Errors = append(s.report.Errors, err.Error())
 	}
 }
 

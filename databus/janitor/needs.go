@@ -36,7 +36,8 @@ func (s *sweep) marksOf(ctx context.Context, to databus.Destination, folders []e
 		return nil, err
 	}
 	for i := range folders {
-		if folders[i].newestHold, _, err = s.holdsOf(ctx, folders[i].Folder); err != nil {
+		folders[i].newestHold, _, err = s.holdsOf(ctx, folders[i].Folder)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -68,10 +69,12 @@ func (s *sweep) holdsOf(ctx context.Context, folder databus.Folder) (newest layo
 
 func (s *sweep) needsOf(ctx context.Context, folder expiredFolder, marks []ledger.Mark) (n needs, err error) {
 	var letters, holds int
-	if n.pins, letters, err = s.ledger.Pins(ctx, folder.Folder, s.Now.Add(-s.Grace)); err != nil {
+	n.pins, letters, err = s.ledger.Pins(ctx, folder.Folder, s.Now.Add(-s.Grace))
+	if err != nil {
 		return n, err
 	}
-	if n.newestHold, holds, err = s.holdsOf(ctx, folder.Folder); err != nil {
+	n.newestHold, holds, err = s.holdsOf(ctx, folder.Folder)
+	if err != nil {
 		return n, err
 	}
 	n.newestHold = max(n.newestHold, folder.newestHold)

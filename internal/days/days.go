@@ -12,7 +12,8 @@ import (
 func Parse(text string) (time.Duration, error) {
 	count, rest, hasDays := strings.Cut(text, "d")
 	if !hasDays {
-		count, rest = "0", text
+		count = "0"
+		rest = text
 	} else if rest == "" {
 		rest = "0"
 	}

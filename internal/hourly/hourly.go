@@ -53,6 +53,7 @@ func (m *Map[K, V]) Delete(key K) {
 
 func (m *Map[K, V]) expire() {
 	if hour := time.Now().Unix() / 3600; hour != m.hour {
-		m.hour, m.entries = hour, nil
+		m.hour = hour
+		m.entries = nil
 	}
 }

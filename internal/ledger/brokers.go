@@ -102,7 +102,8 @@ func (l *Ledger) ownMarks(ctx context.Context, to databus.Destination, r Reader,
 		return own, nil
 	}
 	if len(own) > 0 && own[0].holder == r.Holder {
-		own[0].Broker, own[0].unsaved = r.Broker, true
+		own[0].Broker = r.Broker
+		own[0].unsaved = true
 		return own, nil
 	}
 	return append(own, ownMark{holder: free, markRecord: markRecord{Broker: r.Broker}, unsaved: true}), nil

@@ -71,7 +71,8 @@ func ParseLetterKey(key string) (LetterKey, bool) {
 	name, generation := cutLast(name, '.')
 	endpoint, digest := cutLast(name, '.')
 	var ok bool
-	if k.Identity, ok = parseIdentity(endpoint, message, digest, generation); !ok || k.String() != key || blobstore.CheckKey(key) != nil {
+	k.Identity, ok = parseIdentity(endpoint, message, digest, generation)
+	if !ok || k.String() != key || blobstore.CheckKey(key) != nil {
 		return LetterKey{}, false
 	}
 	return k, true

@@ -84,7 +84,8 @@ func (r *markRecord) add(p Probe) bool {
 	}
 	r.EmptyAt = append(r.EmptyAt, p.CaughtUp.UTC())
 	if len(r.EmptyAt) > Confirmations {
-		r.CaughtUp, r.EmptyAt = r.EmptyAt[0], r.EmptyAt[1:]
+		r.CaughtUp = r.EmptyAt[0]
+		r.EmptyAt = r.EmptyAt[1:]
 	}
 	r.Hidden = time.Time{}
 	if p.Hidden.Sub(p.CaughtUp) > ConfirmAfter {

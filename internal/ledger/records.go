@@ -61,7 +61,8 @@ func encode(key string, cipher codec.Cipher, values []any) ([]byte, error) {
 		if err != nil {
 			return nil, fmt.Errorf("encrypting %q: %w", key, err)
 		}
-		out, finish = sealer, sealer.Close
+		out = sealer
+		finish = sealer.Close
 	}
 	// Bad UTF-8 in a description is replaced; exact bytes are stored as base64.
 	enc := jsontext.NewEncoder(out, jsontext.AllowInvalidUTF8(true))
@@ -140,7 +141,8 @@ func (l *Ledger) decode(record *bufio.Reader, key string, values []any) error {
 		if l.cipher == nil {
 			return codec.ErrUnknownKey
 		}
-		if in, err = l.cipher.Decrypt(record, boundTo(key)); err != nil {
+		in, err = l.cipher.Decrypt(record, boundTo(key))
+		if err != nil {
 			return err
 		}
 	default:

@@ -73,7 +73,8 @@ func (l *Ledger) Prepare(ctx context.Context) (id string, err error) {
 	if l.seen.Has(currentIDKey) {
 		return l.storeID, nil
 	}
-	if id, err = l.StoreID(ctx); err == nil && id == "" {
+	id, err = l.StoreID(ctx)
+	if err == nil && id == "" {
 		id, err = l.createStoreID(ctx)
 	}
 	if err != nil && !errors.Is(err, blobstore.ErrDenied) && !errors.Is(err, databus.ErrNewerFormat) {

@@ -56,7 +56,8 @@ func (d *disk) locate(ctx context.Context, conn *sql.Conn) (err error) {
 	if d.located {
 		return nil
 	}
-	if d.path, err = filePath(ctx, conn); err != nil {
+	d.path, err = filePath(ctx, conn)
+	if err != nil {
 		return err
 	}
 	err = conn.QueryRowContext(ctx, "PRAGMA page_size").Scan(&d.pageSize)

@@ -91,7 +91,8 @@ func (d *download) Read(p []byte) (n int, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for n == 0 && len(p) > 0 && d.err == nil {
-		if d.err = d.ctx.Err(); d.err != nil {
+		d.err = d.ctx.Err()
+		if d.err != nil {
 			break
 		}
 		if d.long != nil {
@@ -148,11 +149,13 @@ func (d *download) advance() error {
 		if d.long != nil {
 			d.long = body
 		}
-		d.current, d.next = body, d.next+body.left
+		d.current = body
+		d.next = d.next + body.left
 		return nil
 	}
 	p := d.ahead[0]
-	d.current, d.ahead = p, d.ahead[1:]
+	d.current = p
+	d.ahead = d.ahead[1:]
 	select {
 	case <-p.done:
 	default:
@@ -194,7 +197,8 @@ func (d *download) readAhead() {
 	share := max(1, int(readAheadSize/rangeSize/transfers.Load()))
 	for len(d.ahead) < min(d.window, d.parallel, share) && d.next < d.total && tryReserveAhead(rangeSize) {
 		p := d.prefetch(d.next, min(rangeSize, d.total-d.next))
-		d.ahead, d.next = append(d.ahead, p), d.next+p.length
+		d.ahead = append(d.ahead, p)
+		d.next = d.next + p.length
 	}
 }
 
@@ -214,7 +218,8 @@ func (d *download) rest() {
 	case *prefetch:
 		d.next = current.offset + current.read
 	case *exactReader:
-		d.next, current.left = d.next-current.left, 0
+		d.next = d.next - current.left
+		current.left = 0
 	}
 	d.closeCurrent()
 }
@@ -278,7 +283,8 @@ func (d *download) prefetch(offset, length int64) *prefetch {
 
 func (p *prefetch) Read(into []byte) (int, error) {
 	n, err := p.data.ReadAt(into, p.read)
-	if p.read += int64(n); n > 0 {
+	p.read += int64(n)
+	if n > 0 {
 		return n, nil
 	}
 	return 0, err

@@ -40,7 +40,8 @@ func HTTPRange(body io.ReadCloser, offset int64, contentLength *int64, contentRa
 			return r, nil
 		}
 	} else if contentLength != nil && (offset == 0 || *contentLength == 0) { // the whole blob
-		r.Length, r.Total = *contentLength, *contentLength
+		r.Length = *contentLength
+		r.Total = *contentLength
 		return r, nil
 	}
 	_ = body.Close()
@@ -73,7 +74,8 @@ func (r *exactReader) Read(p []byte) (int, error) {
 		return 0, io.EOF
 	}
 	n, err := r.ReadCloser.Read(p[:min(int64(len(p)), r.left)])
-	if r.left -= int64(n); r.left == 0 {
+	r.left -= int64(n)
+	if r.left == 0 {
 		return n, nil
 	}
 	if err == io.EOF {

@@ -143,7 +143,8 @@ func (s *stream) spool(size int64) (part, error) {
 		_ = file.Close()
 		_ = os.Remove(file.Name())
 	}}
-	if p.size, err = io.Copy(file, io.LimitReader(s, size)); err == nil {
+	p.size, err = io.Copy(file, io.LimitReader(s, size))
+	if err == nil {
 		err = s.peek()
 	}
 	if err != nil {

@@ -100,7 +100,8 @@ func (s *session) parentOf(d *transport.Delivery) context.Context {
 	}
 	if lost := d.Lost; lost != s.lost {
 		ctx, cancel := context.WithCancelCause(s.work)
-		s.lost, s.lostCtx = lost, ctx
+		s.lost = lost
+		s.lostCtx = ctx
 		s.helpers.Go(func() {
 			select {
 			case <-lost:

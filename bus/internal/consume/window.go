@@ -41,7 +41,8 @@ func (w *window) count(n int) bool {
 	}
 	wanted := uint64(w.settled) * uint64(lookAhead) / uint64(max(elapsed, time.Millisecond))
 	size := min(max(1<<min(bits.Len64(wanted), 20), w.least), w.most)
-	w.settled, w.since = 0, time.Now()
+	w.settled = 0
+	w.since = time.Now()
 	// A change costs the broker a round trip, so small ones are skipped.
 	if size == w.size || size < w.size && size > w.size/4 && size > w.least {
 		return false

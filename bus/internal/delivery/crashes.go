@@ -20,7 +20,8 @@ func (d *delivery) passCrashGuard(ctx context.Context) (leave func(), err error)
 	if !d.lease.Redelivered || d.history.Crashes == 0 {
 		return d.guard.Enter(ctx, 0)
 	}
-	if leave, err = d.guard.Enter(ctx, d.history.Crashes); err != nil {
+	leave, err = d.guard.Enter(ctx, d.history.Crashes)
+	if err != nil {
 		return nil, err
 	}
 	// After a lost connection, its last handler may have returned meanwhile.

@@ -65,7 +65,8 @@ func (d *delivery) unpacked(ctx context.Context, reserve databus.Reserve) (*data
 	if err != nil || d.packing() == "" {
 		return e, err
 	}
-	if e.Body, err = unpack(ctx, d.packing(), e.Body, d.MaxMemory, reserve); err != nil {
+	e.Body, err = unpack(ctx, d.packing(), e.Body, d.MaxMemory, reserve)
+	if err != nil {
 		return nil, err
 	}
 	// The ID and type may be in the body, which could not be read before.
@@ -84,7 +85,8 @@ func (d *delivery) asItCame(ctx context.Context, reserve databus.Reserve) (*data
 	if err != nil {
 		return nil, err
 	}
-	if e.Body, err = m.Bytes(ctx); err != nil {
+	e.Body, err = m.Bytes(ctx)
+	if err != nil {
 		return nil, err
 	}
 	e.Headers = maps.Clone(e.Headers)

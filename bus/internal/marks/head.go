@@ -42,6 +42,7 @@ func (h *head) take() time.Time {
 	if reached.IsZero() {
 		reached = h.latestWaited
 	}
-	h.earliestPrompt, h.latestWaited = time.Time{}, time.Time{}
+	h.earliestPrompt = time.Time{}
+	h.latestWaited = time.Time{}
 	return reached
 }

@@ -250,5 +250,6 @@ func (r *Reader) checkSharing(ctx context.Context) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.shared, r.checked = shared, time.Now()
+	r.shared = shared
+	r.checked = time.Now()
 }

@@ -104,7 +104,9 @@ func (r Rules) Decide(f Failure) Decision {
 	attempt := Attempt(f.State, f.Counter)
 	d := Decision{Reason: f.Kind, State: f.State, Counter: f.Counter}
 	c := &d.Counter
-	c.Crashes, c.LostLeases, c.Attempts = 0, 0, attempt-1
+	c.Crashes = 0
+	c.LostLeases = 0
+	c.Attempts = attempt - 1
 
 	// Only the waits between tries count, and not the time for which a stopped
 	// endpoint or a backlog kept the message.
@@ -117,7 +119,8 @@ func (r Rules) Decide(f Failure) Decision {
 	case Crashing, Outlasting:
 		d.Letter = ledger.Review
 	case spent:
-		d.Letter, d.Reason = ledger.Dead, Failed
+		d.Letter = ledger.Dead
+		d.Reason = Failed
 	case Unavailable, Unreadable:
 		c.UnavailableSince = earliest(f.Time, c.UnavailableSince)
 		delay, d.Letter = waitOut(f.Time.Sub(c.UnavailableSince), r.MaxUnavailable)
@@ -128,7 +131,9 @@ func (r Rules) Decide(f Failure) Decision {
 			d.Letter = ledger.Dead
 		}
 	default:
-		c.Attempts, c.UnavailableSince, c.MissingSince = attempt, time.Time{}, time.Time{}
+		c.Attempts = attempt
+		c.UnavailableSince = time.Time{}
+		c.MissingSince = time.Time{}
 		kept := c.Failures[max(0, len(c.Failures)-keptFailures+1):]
 		c.Failures = append(slices.Clip(kept), ledger.Failure{Time: f.Time, Attempt: attempt, Error: f.Error})
 		if f.Kind == Failed && attempt <= len(r.Backoff) {
@@ -146,13 +151,15 @@ func (r Rules) Decide(f Failure) Decision {
 	}
 	c.Duplicated = c.Duplicated || !f.Redelivered && 0 < f.State.Attempt && f.State.Attempt < attempt
 	if d.Letter == "" && len(c.Transitions) > r.MaxTransitions {
-		d.Letter, d.Reason = ledger.Review, Looping
+		d.Letter = ledger.Review
+		d.Reason = Looping
 	}
 
 	d.State.Attempt = c.Attempts + 1
 	jitter := time.Duration(float64(delay) * maxJitter * f.Jitter)
 	d.State.Due = f.Time.Add(delay).Add(jitter) // their sum may overflow
-	d.State.UnavailableSince, d.State.MissingSince = c.UnavailableSince, c.MissingSince
+	d.State.UnavailableSince = c.UnavailableSince
+	d.State.MissingSince = c.MissingSince
 	c.Due = f.Time.Add(delay)
 	return d
 }

@@ -124,7 +124,8 @@ func (a *attempt[C]) discard() {
 	if a == nil {
 		return
 	}
-	if <-a.done; a.err == nil {
+	<-a.done
+	if a.err == nil {
 		a.conn.Close()
 	}
 }

@@ -91,7 +91,8 @@ func (t *Ticket) begin() bool {
 func (t *Ticket) failed(err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.inFlight, t.obstacle = false, err
+	t.inFlight = false
+	t.obstacle = err
 	t.unknown = t.unknown || errors.Is(err, transport.ErrOutcomeUnknown)
 }
 

@@ -15,7 +15,8 @@ const unreadHeader = Prefix + "unread-frame"
 func Reframe(d *transport.Delivery) {
 	if d.Malformed != nil {
 		d.Headers = maps.Collect(maps.All(d.Headers))
-		if d.Headers[unreadHeader] = "damaged"; errors.Is(d.Malformed, transport.ErrNewerFormat) {
+		d.Headers[unreadHeader] = "damaged"
+		if errors.Is(d.Malformed, transport.ErrNewerFormat) {
 			d.Headers[unreadHeader] = "newer"
 		}
 		return

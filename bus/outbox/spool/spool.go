@@ -96,7 +96,8 @@ func (s *spool) Start(ctx context.Context, b *bus.Bus) error {
 }
 
 func (s *spool) openFile(ctx context.Context, b *bus.Bus) (err error) {
-	if s.db, err = sqlitedb.OpenFile(s.path); err != nil {
+	s.db, err = sqlitedb.OpenFile(s.path)
+	if err != nil {
 		return err
 	}
 	s.users = flock.New(s.path + "-users")

@@ -139,7 +139,8 @@ func testDeadLetter(f *fixture) {
 		f.must("open the dead letter", err)
 		var got letter
 		f.must("restore the dead letter", b.DataBus().Restore(f.ctx, envelope, &got))
-		if letters++; got.Text != sent.Text || !utf8.ValidString(described.Error) || len(described.Error) > 16<<10 {
+		letters++
+		if got.Text != sent.Text || !utf8.ValidString(described.Error) || len(described.Error) > 16<<10 {
 			f.Errorf("the letter has %d of %d bytes, and an error of %d", len(got.Text), len(sent.Text), len(described.Error))
 		}
 	}

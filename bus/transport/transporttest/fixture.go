@@ -158,7 +158,8 @@ func (f *fixture) trySettle(r transport.Receiver, op transport.Op, ds ...*transp
 func (f *fixture) settle(r transport.Receiver, since time.Time, op transport.Op, ds ...*transport.Delivery) (inTime bool) {
 	f.Helper()
 	errs := f.trySettle(r, op, ds...)
-	if inTime = f.withinLease(since); !inTime {
+	inTime = f.withinLease(since)
+	if !inTime {
 		errs = slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, transport.ErrLeaseLost) })
 	}
 	f.must("settle", errs...)

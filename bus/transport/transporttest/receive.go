@@ -17,7 +17,8 @@ func testReceiveLimit(f *fixture) {
 	for seen := map[string]bool{}; len(seen) < len(msgs); {
 		ds := f.receive(r, 2)
 		for _, d := range ds {
-			if seen[d.ID] = true; d.Redelivered && f.withinLease(start) {
+			seen[d.ID] = true
+			if d.Redelivered && f.withinLease(start) {
 				f.Error("a first delivery is marked as a redelivery")
 			}
 		}
@@ -41,7 +42,8 @@ func testAck(f *fixture) {
 func (f *fixture) expectRedelivery(r transport.Receiver, want transport.Outgoing) *transport.Delivery {
 	f.Helper()
 	d := f.receive(r, 1)[0]
-	if f.compare(d, want.Envelope); !d.Redelivered {
+	f.compare(d, want.Envelope)
+	if !d.Redelivered {
 		f.Error("a redelivery is not marked as one")
 	}
 	if d.Deliveries == 1 {
@@ -59,7 +61,8 @@ func testRelease(f *fixture) {
 	for range 25 {
 		before := time.Now()
 		f.settle(r, start, transport.Release, d)
-		d, start = f.expectRedelivery(r, m), before
+		d = f.expectRedelivery(r, m)
+		start = before
 	}
 	f.settle(r, start, transport.Ack, d)
 }
@@ -93,7 +96,8 @@ func testExtend(f *fixture) {
 		if !f.settle(holder, since, transport.Extend, d) {
 			f.Skip("the machine is too busy to keep a lease")
 		}
-		if since = now; len(stolen) > 0 {
+		since = now
+		if len(stolen) > 0 {
 			f.Fatal("a message with an extended lease went to another receiver")
 		}
 	}
@@ -112,7 +116,8 @@ func testCloseReturns(f *fixture) {
 	r, start := f.receiver(q), time.Now()
 	for seen := map[string]bool{}; len(seen) < len(msgs); {
 		d := f.receive(r, 1)[0]
-		if seen[d.ID] = true; d.ID == taken.ID && !d.Redelivered {
+		seen[d.ID] = true
+		if d.ID == taken.ID && !d.Redelivered {
 			f.Error("a redelivery is not marked as one")
 		}
 		f.settle(r, start, transport.Ack, d)
@@ -179,7 +184,8 @@ func testCompetingReceivers(f *fixture) {
 			if seen[d.ID] && f.withinLease(start) {
 				f.Errorf("message %q was delivered twice within its lease", d.ID)
 			}
-			if seen[d.ID] = true; len(seen) == len(msgs) {
+			seen[d.ID] = true
+			if len(seen) == len(msgs) {
 				allSeen()
 			}
 		}

@@ -65,10 +65,21 @@ func awkwardMessages() []transport.Outgoing {
 	} {
 		add(func(e *transport.Envelope) { e.Headers = headers })
 	}
-	add(func(e *transport.Envelope) { e.Type, e.ContentType, e.Headers, e.Body = "", "", nil, nil })
-	add(func(e *transport.Envelope) { e.ID, e.Type, e.ContentType = "é \x00\xff", "世 \x00\xff", "\n\xff" })
 	add(func(e *transport.Envelope) {
-		e.ID, e.Type, e.ContentType = strings.Repeat("i", 255), strings.Repeat("t", 255), strings.Repeat("c", 255)
+		e.Type = ""
+		e.ContentType = ""
+		e.Headers = nil
+		e.Body = nil
+	})
+	add(func(e *transport.Envelope) {
+		e.ID = "é \x00\xff"
+		e.Type = "世 \x00\xff"
+		e.ContentType = "\n\xff"
+	})
+	add(func(e *transport.Envelope) {
+		e.ID = strings.Repeat("i", 255)
+		e.Type = strings.Repeat("t", 255)
+		e.ContentType = strings.Repeat("c", 255)
 	})
 	return msgs
 }
@@ -81,7 +92,8 @@ func testEnvelopes(f *fixture) {
 func testNoSharedMemory(f *fixture) {
 	q, m := f.queue(), message([]byte("original"))
 	want := m.Envelope
-	want.Headers, want.Body = maps.Clone(m.Headers), bytes.Clone(m.Body)
+	want.Headers = maps.Clone(m.Headers)
+	want.Body = bytes.Clone(m.Body)
 	scribble := func(e transport.Envelope) {
 		clear(e.Body)
 		clear(e.Headers)
@@ -199,7 +211,8 @@ func testDelay(f *fixture) {
 	}
 	q, msgs := f.queue(), messages(3)
 	r, start := f.receiver(q), time.Now()
-	msgs[0].Delay, msgs[1].Delay = f.caps.MaxDelay, min(2*time.Second, f.caps.MaxDelay)
+	msgs[0].Delay = f.caps.MaxDelay
+	msgs[1].Delay = min(2*time.Second, f.caps.MaxDelay)
 	f.send(q, msgs...)
 	// A long delay must hold up neither a short one nor a message without any.
 	for seen := map[string]bool{}; !seen[msgs[1].ID] || !seen[msgs[2].ID]; {

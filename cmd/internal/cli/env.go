@@ -38,10 +38,12 @@ func newEnv(flags Flags) *Env {
 	} else {
 		e.Logger = slog.New(slog.NewTextHandler(logWriter{os.Stderr}, nil))
 	}
-	if e.Embedded = flags.Transport == "" && flags.Store == ""; e.Embedded {
+	e.Embedded = flags.Transport == "" && flags.Store == ""
+	if e.Embedded {
 		// Not the cache folder, which may be wiped with files still on the queue.
 		dir := filepath.Join(xdg.StateHome, "claimbus")
-		e.Transport, e.Store = "sqlite://"+filepath.Join(dir, "queue.db"), filepath.Join(dir, "store")
+		e.Transport = "sqlite://" + filepath.Join(dir, "queue.db")
+		e.Store = filepath.Join(dir, "store")
 	}
 	return e
 }
@@ -89,11 +91,13 @@ func (e *Env) OpenBus(ctx context.Context, config bus.Config) (b *bus.Bus, err e
 	if config.Store == nil {
 		config.StoreURL = e.Store
 	}
-	if config.Cipher, err = e.Cipher(); err != nil {
+	config.Cipher, err = e.Cipher()
+	if err != nil {
 		return nil, err
 	}
 	config.Logger = e.Logger
-	if b, err = bus.Open(ctx, config); err == nil {
+	b, err = bus.Open(ctx, config)
+	if err == nil {
 		e.opened = append(e.opened, b)
 	}
 	return b, err

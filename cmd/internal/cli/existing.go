@@ -35,7 +35,8 @@ func (x Existing) OpenStore(ctx context.Context, env *Env) (*blobstore.Store, er
 	err := CheckExists(env.Store)
 	var store *blobstore.Store
 	if err == nil {
-		if store, err = env.openStore(ctx, withoutCreating(env.Store)); err != nil {
+		store, err = env.openStore(ctx, withoutCreating(env.Store))
+		if err != nil {
 			return nil, err
 		}
 		err = checkInUse(ctx, store)
@@ -92,7 +93,8 @@ func withoutCreating(location string) string {
 	}
 	switch u.Scheme {
 	case "file", "ftp", "ftps", "sftp":
-		if location = strings.TrimSpace(location); strings.Contains(location, "?") {
+		location = strings.TrimSpace(location)
+		if strings.Contains(location, "?") {
 			return location + "&create=false"
 		}
 		return location + "?create=false"

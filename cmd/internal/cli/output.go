@@ -82,7 +82,8 @@ func (t *Table) Row(cells ...any) {
 		fmt.Fprintln(t.w, strings.Join(t.heading, "\t"))
 	}
 	fmt.Fprintln(t.w, sprintf(strings.TrimSuffix(strings.Repeat("%v\t", len(cells)), "\t"), cells))
-	if t.rows++; t.rows%pageRows == 0 {
+	t.rows++
+	if t.rows%pageRows == 0 {
 		t.Flush()
 	}
 }

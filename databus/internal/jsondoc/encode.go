@@ -123,7 +123,8 @@ func (e *encoder[B]) encode(v any) (Document[B], error) {
 	}
 	body := e.large
 	if body == nil {
-		if body, err = e.memory.Clone(e.ctx, e.small); err != nil {
+		body, err = e.memory.Clone(e.ctx, e.small)
+		if err != nil {
 			return Document[B]{}, err
 		}
 	}

@@ -100,7 +100,8 @@ func (d Document[B]) Join(ctx context.Context, r Receiver[B], chosen func(*Value
 			gaps = append(gaps, body[len(body):end])
 			body = append(body[:end], '"')
 		case v.Kind == Text:
-			if body, err = jsontext.AppendQuote(body, v.Data); err != nil {
+			body, err = jsontext.AppendQuote(body, v.Data)
+			if err != nil {
 				return Document[B]{}, fmt.Errorf("%w: property %.200q: %w", ErrCorrupt, v.Path, err)
 			}
 		default:

@@ -46,7 +46,8 @@ func (s *Shell) Command(args ...string) *exec.Cmd {
 		s.T.Fatal(err)
 	}
 	cmd := exec.CommandContext(s.T.Context(), self, args...)
-	cmd.Dir, cmd.Env = s.Dir, s.Env
+	cmd.Dir = s.Dir
+	cmd.Env = s.Env
 	return cmd
 }
 
@@ -61,7 +62,8 @@ type Process struct {
 func (s *Shell) Start(cmd *exec.Cmd) *Process {
 	s.T.Helper()
 	p := &Process{Cmd: cmd, t: s.T}
-	cmd.Stdout, cmd.Stderr = &p.Out, &p.Err
+	cmd.Stdout = &p.Out
+	cmd.Stderr = &p.Err
 	if err := cmd.Start(); err != nil {
 		s.T.Fatal(err)
 	}

@@ -141,7 +141,8 @@ var errPlanned = errors.New("a planned failure")
 
 func (c *consumer) handle(ctx context.Context, a app, queue string, m *bus.Message[Parcel]) (err error) {
 	d := Delivery{Queue: queue, ID: m.ID, Name: m.Body.Name, Header: m.Headers[header], Attempt: m.Attempt}
-	if d.Digest, err = m.Body.digest(ctx); err != nil {
+	d.Digest, err = m.Body.digest(ctx)
+	if err != nil {
 		return err
 	}
 	if queue == billing {
@@ -150,7 +151,8 @@ func (c *consumer) handle(ctx context.Context, a app, queue string, m *bus.Messa
 		}
 	}
 	if queue == orders && m.Body.Fate == retried {
-		if d.SentID, err = a.bus.Send(ctx, a.name(audit), newParcel("receipt", property, succeeds)); err != nil {
+		d.SentID, err = a.bus.Send(ctx, a.name(audit), newParcel("receipt", property, succeeds))
+		if err != nil {
 			return err
 		}
 	}

@@ -25,7 +25,8 @@ func Start(t testing.TB, cmd *exec.Cmd) *Process {
 	log, err := os.Create(p.log)
 	must(t, err)
 	defer log.Close()
-	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Stdout = log
+	cmd.Stderr = log
 	ownGroup(cmd)
 	must(t, cmd.Start())
 	go func() {

@@ -126,7 +126,8 @@ func newRabbitNode(t testing.TB, bin, name string, env []string, settings string
 
 func (r *RabbitMQ) launch() {
 	cmd := exec.Command(filepath.Join(r.bin, "rabbitmq-server"))
-	cmd.Env, cmd.Dir = r.env, r.dir
+	cmd.Env = r.env
+	cmd.Dir = r.dir
 	r.process = Start(r.t, cmd)
 }
 

@@ -45,8 +45,10 @@ func NewRabbitMQTLS(t testing.TB) RabbitMQTLS {
 			BasicConstraintsValid: true,
 		}
 		if authority == nil {
-			cert.IsCA, cert.KeyUsage = true, x509.KeyUsageCertSign
-			authority, authorityKey = cert, key
+			cert.IsCA = true
+			cert.KeyUsage = x509.KeyUsageCertSign
+			authority = cert
+			authorityKey = key
 		}
 		certDER, err := x509.CreateCertificate(rand.Reader, cert, authority, key.Public(), authorityKey)
 		must(t, err)

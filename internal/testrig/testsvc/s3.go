@@ -154,7 +154,8 @@ type restartable struct {
 }
 
 func (r *restartable) run(start func() *Process) {
-	r.start, r.process = start, start()
+	r.start = start
+	r.process = start()
 }
 
 // Killable reports whether the tests started this server. One that is named in

@@ -43,7 +43,8 @@ func OpenSSH(t testing.TB) *SFTPServer {
 		return file, string(text)
 	}
 	keyFile, authorized := newKey("client", "ed25519")
-	s.User, s.KeyFile = s.account.Username, keyFile
+	s.User = s.account.Username
+	s.KeyFile = keyFile
 	config := fmt.Appendf(nil, `ListenAddress %s
 AuthorizedKeysFile %s
 PidFile none
