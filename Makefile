@@ -12,12 +12,14 @@ SEED ?= 1
 test:
 	@skips=$$(mktemp); \
 	CLAIMBUS_TEST_SKIPS=$$skips RAPID_SEED=$${RAPID_SEED:-1} go test -race -count=1 -p 3 -timeout 18m ./...; status=$$?; \
+	go -C internal/testrig/otel test -race -count=1 ./... || status=1; \
 	if [ -s $$skips ]; then echo; echo 'Skipped for want of a server:'; sort -u $$skips; fi; \
 	rm -f $$skips; exit $$status
 
 # Needs no server.
 test-short:
 	go test -short ./...
+	go -C internal/testrig/otel test ./...
 
 # The long proofs at their full size: gigabytes, 2,000 simulations, a minute's outage.
 test-full:
@@ -26,6 +28,7 @@ test-full:
 lint:
 	golangci-lint run ./...
 	cd internal/testrig/bench && golangci-lint run ./...
+	cd internal/testrig/otel && golangci-lint run ./...
 
 typecheck:
 	go build ./...

@@ -6,7 +6,6 @@ import (
 	"strconv"
 
 	"go.opentelemetry.io/otel/attribute"
-	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
 
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/urls"
@@ -29,10 +28,10 @@ func newBroker(t transport.Transport, transportURL string) broker {
 		queueServer = u.Host
 		topicServer = u.Host
 	}
-	queueSystem := semconv.MessagingSystemKey.String(t.Caps().System)
+	queueSystem := systemKey.String(t.Caps().System)
 	topicSystem := queueSystem
-	if queueSystem == semconv.MessagingSystemAWSSQS {
-		topicSystem = semconv.MessagingSystemAWSSNS
+	if queueSystem == systemKey.String(systemSQS) {
+		topicSystem = systemKey.String(systemSNS)
 	}
 	return broker{queues: locate(queueSystem, queueServer), topics: locate(topicSystem, topicServer)}
 }
@@ -41,10 +40,10 @@ func locate(system attribute.KeyValue, server string) []attribute.KeyValue {
 	attributes := []attribute.KeyValue{system}
 	address := url.URL{Host: server}
 	if address.Hostname() != "" {
-		attributes = append(attributes, semconv.ServerAddress(text(address.Hostname())))
+		attributes = append(attributes, serverAddressKey.String(text(address.Hostname())))
 	}
 	if port, err := strconv.Atoi(address.Port()); err == nil {
-		attributes = append(attributes, semconv.ServerPort(port))
+		attributes = append(attributes, serverPortKey.Int(port))
 	}
 	return attributes
 }

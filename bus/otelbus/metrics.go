@@ -7,8 +7,6 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
-	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
-	"go.opentelemetry.io/otel/semconv/v1.43.0/messagingconv"
 
 	"github.com/claimbus/claimbus/bus"
 )
@@ -23,10 +21,14 @@ type instruments struct {
 func newInstruments(meter metric.Meter) (instruments, error) {
 	// The conventions' own boundaries, and then some for large payloads.
 	seconds := metric.WithExplicitBucketBoundaries(0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 30, 120, 600)
-	sent, sentErr := messagingconv.NewClientSentMessages(meter)
-	consumed, consumedErr := messagingconv.NewClientConsumedMessages(meter)
-	sendDuration, sendErr := messagingconv.NewClientOperationDuration(meter, seconds)
-	processDuration, processErr := messagingconv.NewProcessDuration(meter, seconds)
+	sent, sentErr := meter.Int64Counter("messaging.client.sent.messages", metric.WithUnit("{message}"),
+		metric.WithDescription("Number of messages producer attempted to send to the broker."))
+	consumed, consumedErr := meter.Int64Counter("messaging.client.consumed.messages", metric.WithUnit("{message}"),
+		metric.WithDescription("Number of messages that were delivered to the application."))
+	sendDuration, sendErr := meter.Float64Histogram("messaging.client.operation.duration", metric.WithUnit("s"),
+		metric.WithDescription("Duration of messaging operation initiated by a producer or consumer client."), seconds)
+	processDuration, processErr := meter.Float64Histogram("messaging.process.duration", metric.WithUnit("s"),
+		metric.WithDescription("Duration of processing operation."), seconds)
 	staged, stagedErr := meter.Int64Counter("claimbus.outbox.staged", metric.WithUnit("{message}"),
 		metric.WithDescription("Sends to an outbox, whether or not their transactions commit."))
 	stageDuration, stageErr := meter.Float64Histogram("claimbus.outbox.stage.duration", metric.WithUnit("s"),
@@ -37,8 +39,8 @@ func newInstruments(meter metric.Meter) (instruments, error) {
 		metric.WithDescription("Size of sent messages before fitting, by whether they went plain, compressed or stored."),
 		metric.WithExplicitBucketBoundaries(1<<10, 8<<10, 64<<10, 256<<10, 1<<20, 4<<20, 16<<20, 128<<20, 1<<30))
 	return instruments{
-		sent: sent.Inst(), consumed: consumed.Inst(), moved: moved, staged: staged, stageDuration: stageDuration,
-		sendDuration: sendDuration.Inst(), processDuration: processDuration.Inst(), size: size,
+		sent: sent, consumed: consumed, moved: moved, staged: staged, stageDuration: stageDuration,
+		sendDuration: sendDuration, processDuration: processDuration, size: size,
 	}, errors.Join(sentErr, consumedErr, sendErr, processErr, stagedErr, stageErr, movedErr, sizeErr)
 }
 
@@ -80,7 +82,7 @@ func observeStats(meter metric.Meter, b *bus.Bus, at broker) error {
 		o.ObserveInt64(sending, int64(stats.Sending), whole)
 		o.ObserveInt64(sendPaused, oneIf(stats.Paused), whole)
 		for _, ep := range slices.Concat(stats.Endpoints, stats.Stopped) {
-			queue := semconv.MessagingDestinationName(ep.Queue)
+			queue := destinationKey.String(ep.Queue)
 			for outcome, count := range map[string]int64{
 				"handled": ep.Handled, "retried": ep.Retried, "deferred": ep.Deferred,
 				"dead_lettered": ep.DeadLettered, "expired": ep.Expired, "skipped": ep.Skipped,
@@ -103,4 +105,11 @@ func oneIf(state bool) int64 {
 		return 1
 	}
 	return 0
+}
+
+// enabled reports whether anything reads an instrument. Those of an older
+// OpenTelemetry cannot tell.
+func enabled(ctx context.Context, instrument any) bool {
+	asked, ok := instrument.(interface{ Enabled(context.Context) bool })
+	return !ok || asked.Enabled(ctx)
 }

@@ -11,7 +11,6 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/propagation"
-	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/claimbus/claimbus/bus"
@@ -38,9 +37,9 @@ func (o *observer) send(next bus.SendFunc) bus.SendFunc {
 		if m.To.Topic {
 			name = "publish"
 		}
-		destination := semconv.MessagingDestinationName(text(m.To.Name))
+		destination := destinationKey.String(text(m.To.Name))
 		ctx, op := o.start(ctx, name+" "+text(m.To.Name), o.broker.with(m.To.Topic,
-			destination, semconv.MessagingOperationName(name), semconv.MessagingOperationTypeSend,
+			destination, operationNameKey.String(name), operationTypeKey.String("send"),
 		), trace.WithSpanKind(trace.SpanKindProducer))
 		o.propagator.Inject(ctx, propagation.MapCarrier(m.Headers))
 
@@ -48,9 +47,9 @@ func (o *observer) send(next bus.SendFunc) bus.SendFunc {
 		defer func() {
 			fit, moved := describe(m.Report)
 			if op.span.IsRecording() {
-				op.span.SetAttributes(semconv.MessagingMessageID(text(m.ID)), typeKey.String(text(m.Type)))
+				op.span.SetAttributes(messageIDKey.String(text(m.ID)), typeKey.String(text(m.Type)))
 				if err == nil {
-					op.span.SetAttributes(semconv.MessagingMessageBodySizeKey.Int64(m.Report.Size), fit, movedKey.Int64(moved))
+					op.span.SetAttributes(bodySizeKey.Int64(m.Report.Size), fit, movedKey.Int64(moved))
 				}
 			}
 			if m.Staged { // its transaction may yet be rolled back
@@ -62,7 +61,7 @@ func (o *observer) send(next bus.SendFunc) bus.SendFunc {
 			if moved > 0 {
 				o.moved.Add(ctx, moved, metric.WithAttributes(o.broker.with(m.To.Topic, destination)...))
 			}
-			if err == nil && o.size.Enabled(ctx) {
+			if err == nil && enabled(ctx, o.size) {
 				o.size.Record(ctx, m.Report.Size, metric.WithAttributes(o.broker.with(m.To.Topic, destination, fit)...))
 			}
 		}()
@@ -88,17 +87,17 @@ func describe(report databus.Report) (fit attribute.KeyValue, moved int64) {
 func (o *observer) handle(next bus.HandleFunc) bus.HandleFunc {
 	return func(ctx context.Context, m *bus.Incoming) error {
 		source := m.Queue
-		attributes := o.broker.with(false, semconv.MessagingOperationName("process"), semconv.MessagingOperationTypeProcess)
+		attributes := o.broker.with(false, operationNameKey.String("process"), operationTypeKey.String("process"))
 		if m.Topic != "" {
 			source = text(m.Topic)
-			attributes = append(attributes, semconv.MessagingDestinationSubscriptionName(m.Queue))
+			attributes = append(attributes, subscriptionKey.String(m.Queue))
 		}
 		// A span round the endpoint's Run is no parent for all that it ever handles.
 		ctx = o.propagator.Extract(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), propagation.MapCarrier(m.Headers))
-		ctx, op := o.start(ctx, "process "+source, append(attributes, semconv.MessagingDestinationName(source)),
+		ctx, op := o.start(ctx, "process "+source, append(attributes, destinationKey.String(source)),
 			trace.WithSpanKind(trace.SpanKindConsumer), trace.WithLinks(trace.LinkFromContext(ctx)))
 		if op.span.IsRecording() {
-			op.span.SetAttributes(semconv.MessagingMessageID(text(m.ID)), typeKey.String(text(m.Type)), attemptKey.Int(m.Attempt))
+			op.span.SetAttributes(messageIDKey.String(text(m.ID)), typeKey.String(text(m.Type)), attemptKey.Int(m.Attempt))
 		}
 
 		err := errPanic
@@ -127,7 +126,7 @@ func (op operation) end(ctx context.Context, err error, count metric.Int64Counte
 		op.span.SetAttributes(kind)
 		op.span.SetStatus(codes.Error, text(err.Error()))
 	}
-	if count.Enabled(ctx) || duration.Enabled(ctx) {
+	if enabled(ctx, count) || enabled(ctx, duration) {
 		attributes := metric.WithAttributes(op.attributes...)
 		count.Add(ctx, 1, attributes)
 		duration.Record(ctx, time.Since(op.began).Seconds(), attributes)
@@ -156,8 +155,8 @@ var errorTypes = []struct {
 func errorType(err error) attribute.KeyValue {
 	for _, known := range errorTypes {
 		if errors.Is(err, known.err) {
-			return semconv.ErrorTypeKey.String(known.name)
+			return errorTypeKey.String(known.name)
 		}
 	}
-	return semconv.ErrorTypeOther
+	return errorTypeKey.String(otherError)
 }

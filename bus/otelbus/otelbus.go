@@ -15,7 +15,6 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/propagation"
-	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/claimbus/claimbus/bus"
@@ -58,12 +57,12 @@ func Open(ctx context.Context, config bus.Config, options ...Option) (*bus.Bus, 
 	if s.tracers == nil || s.meters == nil || s.propagator == nil {
 		return nil, errors.New("otelbus: a provider or the propagator is nil")
 	}
-	meter := s.meters.Meter(scope, metric.WithSchemaURL(semconv.SchemaURL))
+	meter := s.meters.Meter(scope, metric.WithSchemaURL(schemaURL))
 	measures, err := newInstruments(meter)
 	if err != nil {
 		return nil, fmt.Errorf("otelbus: %w", err)
 	}
-	o := &observer{tracer: s.tracers.Tracer(scope, trace.WithSchemaURL(semconv.SchemaURL)), propagator: s.propagator, instruments: measures}
+	o := &observer{tracer: s.tracers.Tracer(scope, trace.WithSchemaURL(schemaURL)), propagator: s.propagator, instruments: measures}
 	config.SendMiddleware = slices.Concat([]bus.SendMiddleware{o.send}, config.SendMiddleware)
 	config.HandleMiddleware = slices.Concat([]bus.HandleMiddleware{o.handle}, config.HandleMiddleware)
 	b, err := bus.Open(ctx, config)

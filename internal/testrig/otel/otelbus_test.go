@@ -1,4 +1,4 @@
-package otelbus_test
+package otel_test
 
 import (
 	"context"
