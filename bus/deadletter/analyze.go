@@ -66,7 +66,7 @@ func (b *Box) Analyze(ctx context.Context, f Filter) (Analysis, error) {
 			return Analysis{}, err
 		}
 		a.Letters++
-		cause := Cause{Endpoint: l.Queue, Type: clip(l.Type), State: l.State, Reason: l.Reason, Pattern: mask(l.Error)}
+		cause := Cause{Endpoint: l.Queue, Type: clip(l.Type), State: l.State, Reason: l.Reason, Pattern: Mask(l.Error)}
 		i, known := index[cause]
 		if !known {
 			i = len(a.Groups)
@@ -113,8 +113,9 @@ var (
 	token = regexp.MustCompile(`^[0-9a-fA-F]{8,}$|\d[A-Za-z]+\d.*[A-Za-z]|[A-Za-z]\d+[A-Za-z]+\d|^.{16,}$`)
 )
 
-// mask replaces the parts of an error that differ from one message to the next.
-func mask(text string) string {
+// Mask replaces the parts of an error that differ from one message to the next,
+// which gives its [Cause.Pattern].
+func Mask(text string) string {
 	text = text[:min(len(text), 4*maxPattern)] // masking shortens it
 	// The patterns are slow, so they see only runs of words that may vary.
 	var masked strings.Builder

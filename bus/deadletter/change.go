@@ -8,14 +8,11 @@ import (
 	"iter"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/internal/ledger"
-	"github.com/claimbus/claimbus/internal/pause"
 )
 
 // DefaultKeep is how long a letter stays in the archive by default.
@@ -30,6 +27,10 @@ type Options struct {
 	// Each, if set, hears of every letter that was selected or unreadable, one at
 	// a time. Of an unreadable one it gets only what the key says.
 	Each func(Letter, error)
+	// By says who acts, for the record of actions. The default is user@host.
+	By string
+	// Note, if set, stands in that record in the place of the filter.
+	Note string
 }
 
 // Result counts what a call did, or in a dry run would do. A letter that fails
@@ -40,6 +41,9 @@ type Result struct {
 	Done       int  `json:"done"`
 	Failed     int  `json:"failed"`
 	Unreadable int  `json:"unreadable"`
+	// Unrecorded says why the record of the action could not be written, as for
+	// want of a permission. The letters were changed all the same.
+	Unrecorded string `json:"unrecorded,omitempty"`
 }
 
 // Replay sends each selected message to the endpoint where it died, with the
@@ -49,6 +53,7 @@ func (b *Box) Replay(ctx context.Context, via *bus.Bus, f Filter, o Options) (Re
 	if via == nil && !o.DryRun {
 		return Result{}, errors.New("a replay needs a bus")
 	}
+	action := o.action(ledger.Replayed, f.String())
 	f = f.toChange()
 	// The keys are all listed first, or a message that dies again at once would
 	// be found again, without end.
@@ -67,7 +72,7 @@ func (b *Box) Replay(ctx context.Context, via *bus.Bus, f Filter, o Options) (Re
 		}
 	})
 	brokers := &brokerCheck{via: via}
-	return change(ctx, letters, o, func(ctx context.Context, l Letter) error {
+	return b.change(ctx, action, letters, o, func(ctx context.Context, l Letter) error {
 		if err := brokers.allows(ctx, l); err != nil {
 			return err
 		}
@@ -80,16 +85,21 @@ func (b *Box) replay(ctx context.Context, via *bus.Bus, l Letter) error {
 	if err != nil {
 		return err
 	}
-	if _, err := via.Replay(ctx, m.Queue, m.Envelope).Wait(ctx); err != nil {
+	return b.resend(ctx, via, m, m.Envelope, func(ctx context.Context) error { return b.ledger.DeleteLetter(ctx, l.key) })
+}
+
+// resend sends e in the place of a letter's message, and then removes the letter.
+func (b *Box) resend(ctx context.Context, via *bus.Bus, m *Message, e *databus.Envelope, remove func(context.Context) error) error {
+	if _, err := via.Replay(ctx, m.Queue, e).Wait(ctx); err != nil {
 		return err
 	}
 	// The message is sent, so a cancelled call should still tidy up.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
 	// A copy that lost its headers dies under the same key. That letter is new.
-	current, err := b.ledger.Letter(ctx, l.key)
+	current, err := b.ledger.Letter(ctx, m.key)
 	if err == nil && current.Time.Equal(m.Time) {
-		err = b.ledger.DeleteLetter(ctx, l.key)
+		err = remove(ctx)
 	}
 	if err != nil && !errors.Is(err, blobstore.ErrNotFound) {
 		return fmt.Errorf("the message was sent, but its letter remains: %w", err)
@@ -100,11 +110,20 @@ func (b *Box) replay(ctx context.Context, via *bus.Bus, l Letter) error {
 // Archive moves the selected letters out of the way. For keep, or [DefaultKeep]
 // if that is zero, they can be shown and replayed. Then they and their blobs go.
 func (b *Box) Archive(ctx context.Context, f Filter, keep time.Duration, o Options) (Result, error) {
-	if keep < 0 || keep > databus.MaxRetention {
-		return Result{}, fmt.Errorf("cannot keep letters for %v: it must be between zero and a century", keep)
+	if err := checkKeep(keep); err != nil {
+		return Result{}, err
 	}
 	letters := only(b.namedOrReadable(ctx, f), func(l Letter) bool { return !l.key.Archived() })
-	return change(ctx, letters, o, func(ctx context.Context, l Letter) error { return b.archive(ctx, l, keep) })
+	return b.change(ctx, o.action(ledger.Archived, f.String()), letters, o, func(ctx context.Context, l Letter) error {
+		return b.archive(ctx, l, keep)
+	})
+}
+
+func checkKeep(keep time.Duration) error {
+	if keep < 0 || keep > databus.MaxRetention {
+		return fmt.Errorf("cannot keep letters for %v: it must be between zero and a century", keep)
+	}
+	return nil
 }
 
 func (b *Box) archive(ctx context.Context, l Letter, keep time.Duration) error {
@@ -115,7 +134,9 @@ func (b *Box) archive(ctx context.Context, l Letter, keep time.Duration) error {
 // Discard deletes the selected letters for good. Their blobs go at the first
 // sweep after their retention.
 func (b *Box) Discard(ctx context.Context, f Filter, o Options) (Result, error) {
-	return change(ctx, b.namedOrReadable(ctx, f), o, func(ctx context.Context, l Letter) error { return b.ledger.DeleteLetter(ctx, l.key) })
+	return b.change(ctx, o.action(ledger.Discarded, f.String()), b.namedOrReadable(ctx, f), o, func(ctx context.Context, l Letter) error {
+		return b.ledger.DeleteLetter(ctx, l.key)
+	})
 }
 
 // namedOrReadable lets a filter of keys alone select a letter that is corrupt or
@@ -142,66 +163,4 @@ func only(letters iter.Seq2[Letter, error], wanted func(Letter) bool) iter.Seq2[
 			}
 		}
 	}
-}
-
-// outcome is what became of one letter.
-type outcome struct {
-	letter     Letter
-	err        error
-	unreadable bool
-}
-
-func change(ctx context.Context, letters iter.Seq2[Letter, error], o Options, act func(context.Context, Letter) error) (Result, error) {
-	result := Result{DryRun: o.DryRun}
-	if !(o.Rate >= 0) { // NaN is not
-		return result, fmt.Errorf("the rate is %v, and must not be negative", o.Rate)
-	}
-	var first, stopped error
-	limiter := rate.NewLimiter(cmp.Or(rate.Limit(o.Rate), rate.Inf), 1)
-	// Stopping ends the input, and not the work under way, so that all is counted.
-	inputs := func(yield func(outcome, error) bool) {
-		for letter, err := range letters {
-			_, unreadable := errors.AsType[*UnreadableError](err)
-			if !unreadable {
-				stopped = cmp.Or(stopped, err, ctx.Err())
-			}
-			if stopped == nil && !unreadable && !o.DryRun {
-				stopped = pause.For(ctx, limiter.Reserve().Delay())
-			}
-			if stopped != nil || !yield(outcome{letter, err, unreadable}, nil) {
-				return
-			}
-		}
-	}
-	work := func(ctx context.Context, next outcome) (outcome, error) {
-		if !next.unreadable && !o.DryRun {
-			next.err = act(ctx, next.letter)
-		}
-		return next, nil
-	}
-
-	var down outage
-	for done := range inParallel(ctx, inputs, work) {
-		switch {
-		case done.unreadable:
-			result.Unreadable++
-		case errors.Is(done.err, blobstore.ErrNotFound):
-			continue // somebody else was first
-		case done.err != nil:
-			result.Failed++
-		default:
-			result.Done++
-		}
-		first = cmp.Or(first, done.err)
-		if down.lasts(done.err) {
-			stopped = done.err
-		}
-		if o.Each != nil {
-			o.Each(done.letter, done.err)
-		}
-	}
-	if stopped == nil && first != nil {
-		stopped = fmt.Errorf("%d letters failed and %d were unreadable; the first: %w", result.Failed, result.Unreadable, first)
-	}
-	return result, stopped
 }

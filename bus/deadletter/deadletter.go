@@ -1,5 +1,5 @@
-// Package deadletter lists, explains, replays, archives and discards the
-// messages that endpoints gave up on. They are in the blob store, so only a
+// Package deadletter lists, explains, corrects, replays, archives and discards
+// the messages that endpoints gave up on. They are in the blob store, so only a
 // replay needs the broker.
 package deadletter
 
@@ -10,6 +10,7 @@ import (
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus"
+	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/internal/ledger"
 )
@@ -81,6 +82,9 @@ type Message struct {
 
 	databus *databus.DataBus
 }
+
+// UserHeaders returns the message's headers, without the bus's own.
+func (m *Message) UserHeaders() map[string]string { return wire.UserHeaders(m.Envelope.Headers) }
 
 // Show reads the letter with a [Letter.Key]. If there is none, the error
 // matches blobstore.ErrNotFound.

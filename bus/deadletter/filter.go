@@ -1,10 +1,13 @@
 package deadletter
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/claimbus/claimbus/databus"
@@ -21,6 +24,9 @@ type Filter struct {
 	Reason   string
 	// Error is searched for in the last error's text.
 	Error *regexp.Regexp
+	// Headers must all be on the message. Names match in any letter case, and
+	// values exactly.
+	Headers map[string]string
 	// OlderThan and NewerThan count from when the message died.
 	OlderThan, NewerThan time.Duration
 	State                ledger.State
@@ -66,7 +72,46 @@ func (f Filter) matches(l Letter, now time.Time) bool {
 		(f.Error == nil || f.Error.MatchString(l.Error))
 }
 
+func (f Filter) matchesHeaders(headers map[string]string) bool {
+	for wantedName, wantedValue := range f.Headers {
+		found := false
+		for name, value := range headers {
+			found = found || value == wantedValue && strings.EqualFold(name, wantedName)
+		}
+		if !found {
+			return false
+		}
+	}
+	return true
+}
+
+// String describes f, as for the record of an action. It leaves out the values of
+// headers, which may be secrets or name a person.
+func (f Filter) String() string {
+	var parts []string
+	add := func(isSet bool, format string, value any) {
+		if isSet {
+			parts = append(parts, fmt.Sprintf(format, value))
+		}
+	}
+	add(f.named(), "%d named", len(f.IDs)+len(f.Keys))
+	add(f.Endpoint != "", "endpoint %s", f.Endpoint)
+	add(f.Type != "", "type %s", f.Type)
+	add(f.Reason != "", "reason %s", f.Reason)
+	add(f.Error != nil, "error %s", f.Error)
+	for _, name := range slices.Sorted(maps.Keys(f.Headers)) {
+		add(true, "by header %s", name)
+	}
+	add(f.OlderThan > 0, "older than %v", f.OlderThan)
+	add(f.NewerThan > 0, "newer than %v", f.NewerThan)
+	add(f.State != "", "state %s", f.State)
+	add(f.Archived, "%s", "archived")
+	add(f.Limit > 0, "at most %d", f.Limit)
+	return cmp.Or(strings.Join(parts, ", "), "all")
+}
+
 // keysAlone reports whether f selects by nothing that is inside a letter.
 func (f Filter) keysAlone() bool {
-	return f.Keys != nil && f.IDs == nil && f.Error == nil && f.Endpoint+f.Type+f.Reason+string(f.State) == "" && f.OlderThan+f.NewerThan == 0
+	return f.Keys != nil && f.IDs == nil && f.Error == nil && len(f.Headers) == 0 &&
+		f.Endpoint+f.Type+f.Reason+string(f.State) == "" && f.OlderThan+f.NewerThan == 0
 }

@@ -84,9 +84,11 @@ func (b *Box) read(ctx context.Context, f Filter, keys keyListing) iter.Seq2[Let
 	return func(yield func(Letter, error) bool) {
 		now, selected := time.Now(), 0
 		var down outage
-		for letter, err := range inParallel(ctx, keys, b.letter) {
-			var unreadable *UnreadableError
-			switch isLetter := errors.As(err, &unreadable); {
+		for letter, err := range inParallel(ctx, keys, b.reader(f)) {
+			unreadable, isLetter := errors.AsType[*UnreadableError](err)
+			switch {
+			case errors.Is(err, errOtherHeaders):
+				down = 0
 			case isLetter && errors.Is(err, blobstore.ErrNotFound): // replayed or archived meanwhile
 			case isLetter && down.lasts(err):
 				yield(Letter{}, unreadable.Err)
@@ -109,12 +111,27 @@ func (b *Box) read(ctx context.Context, f Filter, keys keyListing) iter.Seq2[Let
 	}
 }
 
-func (b *Box) letter(ctx context.Context, key ledger.LetterKey) (Letter, error) {
-	record, err := b.ledger.Letter(ctx, key)
-	if err != nil && ctx.Err() == nil {
-		return describe(key, ledger.Letter{}), &UnreadableError{Key: key.String(), Err: err}
+var errOtherHeaders = errors.New("the letter lacks the filter's headers")
+
+// reader reads as much of a letter as f needs. Headers are matched here, so that
+// a Letter need not keep them.
+func (b *Box) reader(f Filter) func(context.Context, ledger.LetterKey) (Letter, error) {
+	return func(ctx context.Context, key ledger.LetterKey) (_ Letter, err error) {
+		var record ledger.Letter
+		var headers map[string]string
+		if len(f.Headers) == 0 {
+			record, err = b.ledger.Letter(ctx, key)
+		} else {
+			record, headers, err = b.ledger.LetterWithHeaders(ctx, key)
+		}
+		switch {
+		case err != nil && ctx.Err() == nil:
+			return describe(key, ledger.Letter{}), &UnreadableError{Key: key.String(), Err: err}
+		case err == nil && !f.matchesHeaders(headers):
+			return Letter{}, errOtherHeaders
+		}
+		return describe(key, record), err
 	}
-	return describe(key, record), err
 }
 
 // outage counts the calls in a row that found their service down.

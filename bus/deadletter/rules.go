@@ -50,7 +50,7 @@ func (b *Box) Apply(ctx context.Context, rules Rules, o Options) (result RulesRe
 		}
 	}
 	letters := only(b.List(ctx, Filter{State: ledger.Dead}), func(l Letter) bool { return match(l) >= 0 })
-	result.Result, err = change(ctx, letters, o, func(ctx context.Context, l Letter) error {
+	result.Result, err = b.change(ctx, o.action(ledger.Archived, "by the rules"), letters, o, func(ctx context.Context, l Letter) error {
 		return b.archive(ctx, l, rules.rules[match(l)].keep)
 	})
 	return result, err

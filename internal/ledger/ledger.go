@@ -1,6 +1,7 @@
 // Package ledger keeps, in the blob store, the records that say which blobs are
 // still needed and which messages have failed: marks, holds, dead letters and
-// counters, and the store's own identity. It alone knows their keys and formats.
+// counters, and the store's own identity. Other records only inform: signs of
+// life, actions and the history. It alone knows their keys and formats.
 // No write needs compare-and-swap, so any store will do.
 package ledger
 

@@ -7,6 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/internal/layout"
 )
@@ -45,7 +48,7 @@ type envelopeRecord struct {
 	ID          []byte      `json:"id"`
 	Type        []byte      `json:"type"`
 	ContentType []byte      `json:"contentType"`
-	Headers     [][2][]byte `json:"headers"`
+	Headers     headerPairs `json:"headers"`
 	Body        []byte      `json:"body"`
 }
 
@@ -64,6 +67,47 @@ func (l *Ledger) Letter(ctx context.Context, key LetterKey) (letter Letter, err 
 	return letter, err
 }
 
+// LetterWithHeaders is [Ledger.Letter] with the message's headers. It does not
+// download the body.
+func (l *Ledger) LetterWithHeaders(ctx context.Context, key LetterKey) (Letter, map[string]string, error) {
+	var letter Letter
+	var headers headerPairs
+	if err := l.read(ctx, key.String(), &letter, &headers); err != nil {
+		return Letter{}, nil, err
+	}
+	return letter, headers.asMap(), nil
+}
+
+// headerPairs are names and values.
+type headerPairs [][2][]byte
+
+// decodeStart reads an envelopeRecord up to its headers.
+func (h *headerPairs) decodeStart(dec *jsontext.Decoder) error {
+	if _, err := dec.ReadToken(); err != nil {
+		return err
+	}
+	for {
+		name, err := dec.ReadToken()
+		if err != nil || name.Kind() == '}' {
+			return err
+		}
+		if name.String() == "headers" {
+			return json.UnmarshalDecode(dec, h)
+		}
+		if err := dec.SkipValue(); err != nil {
+			return err
+		}
+	}
+}
+
+func (h *headerPairs) asMap() map[string]string {
+	headers := make(map[string]string, len(*h))
+	for _, pair := range *h {
+		headers[string(pair[0])] = string(pair[1])
+	}
+	return headers
+}
+
 // OpenLetter reads a letter with its message.
 func (l *Ledger) OpenLetter(ctx context.Context, key LetterKey) (Letter, *databus.Envelope, error) {
 	var letter Letter
@@ -73,10 +117,7 @@ func (l *Ledger) OpenLetter(ctx context.Context, key LetterKey) (Letter, *databu
 	}
 	e := &databus.Envelope{
 		ID: string(record.ID), Type: string(record.Type), ContentType: string(record.ContentType),
-		Headers: make(map[string]string, len(record.Headers)), Body: record.Body,
-	}
-	for _, header := range record.Headers {
-		e.Headers[string(header[0])] = string(header[1])
+		Headers: record.Headers.asMap(), Body: record.Body,
 	}
 	return letter, e, nil
 }

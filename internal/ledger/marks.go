@@ -126,6 +126,13 @@ func (l *Ledger) Marks(ctx context.Context, to databus.Destination, expected ...
 	return marks, errors.Join(unreadable...)
 }
 
+// LastProbe is the latest time that a mark shows its holder to have been running.
+// It is zero for a mark that only a sender has written.
+func (l *Ledger) LastProbe(ctx context.Context, to databus.Destination, holder Holder) (time.Time, error) {
+	record, _, err := l.readMark(ctx, to, holder)
+	return slices.MaxFunc(append(record.EmptyAt, record.CaughtUp), time.Time.Compare), err
+}
+
 // MarkedBy lists the destinations on which a holder has a mark. It reads no
 // mark, so a damaged one cannot stop it.
 func (l *Ledger) MarkedBy(ctx context.Context, holder Holder) (marked []databus.Destination, err error) {

@@ -49,6 +49,15 @@ func (l *Ledger) writeSmall(ctx context.Context, key string, values ...any) erro
 	return l.putSmall(ctx, key, record)
 }
 
+// writePlain stores a plain record that is not worth the reserve of a full store.
+func (l *Ledger) writePlain(ctx context.Context, key string, values ...any) error {
+	record, err := encode(key, nil, values)
+	if err != nil {
+		return err
+	}
+	return l.store.PutBytes(ctx, key, record)
+}
+
 func encode(key string, cipher codec.Cipher, values []any) ([]byte, error) {
 	var record bytes.Buffer
 	var out io.Writer = &record
@@ -154,9 +163,17 @@ func (l *Ledger) decode(record *bufio.Reader, key string, values []any) error {
 	}
 	dec := jsontext.NewDecoder(in)
 	for _, v := range values {
+		if part, ok := v.(partialValue); ok {
+			return part.decodeStart(dec)
+		}
 		if err := json.UnmarshalDecode(dec, v); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// partialValue is a last value of which only the start is wanted.
+type partialValue interface {
+	decodeStart(dec *jsontext.Decoder) error
 }
