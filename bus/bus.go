@@ -82,6 +82,9 @@ func Open(ctx context.Context, config Config) (*Bus, error) {
 		b.endLife()
 		return nil, errors.Join(err, b.closeOwned())
 	}
+	if warner, ok := b.config.Transport.(transport.Warner); ok {
+		go b.logWarnings(warner)
+	}
 	return b, nil
 }
 

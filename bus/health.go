@@ -11,10 +11,14 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/internal/pause"
 )
 
 // checkTimeout bounds a health check whose context has no earlier deadline.
 const checkTimeout = 10 * time.Second
+
+// warningInterval is how often the transport is asked for its warning.
+const warningInterval = 5 * time.Second
 
 // HealthReport has the state of each part of a bus. A nil error is healthy.
 type HealthReport struct {
@@ -29,6 +33,9 @@ type HealthReport struct {
 	// during a move. Nothing is lost, so Err leaves it out; but each broker's
 	// backlog keeps the other's blobs.
 	Shared error
+	// Warning is a trouble that the transport works round or waits out, such as a
+	// delay queue that does not answer. It needs mending, and Err leaves it out.
+	Warning error
 	// NeedsBroker is false if sends succeed without the broker, or are not wanted:
 	// with a spool, while paused, or while all have gone through an outbox.
 	NeedsBroker bool
@@ -72,11 +79,33 @@ func (b *Bus) check(ctx context.Context, askBroker bool) HealthReport {
 	}
 	report.Store = b.ledger.Ping(ctx)
 	checks.Wait()
+	if warner, ok := b.config.Transport.(transport.Warner); ok {
+		report.Warning = warner.Warning()
+	}
 	for _, ep := range b.running() {
 		report.Endpoints[ep.queue] = errors.Join(report.Endpoints[ep.queue], ep.problem())
 		report.Shared = cmp.Or(report.Shared, ep.marks.Shared())
 	}
 	return report
+}
+
+// logWarnings logs each change in the transport's warning, until the bus closes.
+func (b *Bus) logWarnings(warner transport.Warner) {
+	logged := ""
+	for pause.For(b.serving, warningInterval) == nil {
+		warning := ""
+		if err := warner.Warning(); err != nil {
+			warning = err.Error()
+		}
+		switch {
+		case warning == logged:
+		case warning == "":
+			b.config.Logger.Info("claimbus: the broker needs no more attention")
+		default:
+			b.config.Logger.Warn("claimbus: the broker needs attention", "error", warning)
+		}
+		logged = warning
+	}
 }
 
 func (b *Bus) needsBroker() bool {

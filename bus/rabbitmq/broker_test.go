@@ -59,6 +59,12 @@ func driverTests() map[string]func(*fixture) {
 		"SilentNetwork":          testSilentNetwork,
 		"BlockedWrite":           testBlockedWrite,
 		"StaleAcknowledgement":   testStaleAcknowledgement,
+		"RedeliveryOrder":        testRedeliveryOrder,
+		"OrderAfterTakeovers":    testOrderAfterTakeovers,
+		"OneOrderedConsumer":     testOneOrderedConsumer,
+		"OrderWhileStopping":     testOrderWhileStopping,
+		"UnorderedRival":         testUnorderedRival,
+		"OrderSetUp":             testOrderSetUp,
 		"SecondGreeting":         testSecondGreeting,
 	}
 }

@@ -84,6 +84,7 @@ func TestCrashes(t *testing.T) {
 	t.Parallel()
 	broker := testsvc.StartRabbitMQ(t)
 	t.Run("JustAfterRetries", func(t *testing.T) { testCrashJustAfterRetries(newFixture(t, broker.URL), broker) })
+	t.Run("OrderAfterRestart", func(t *testing.T) { testOrderAfterRestart(newFixture(t, broker.URL), broker) })
 	together(t, broker.URL, map[string]func(*fixture){
 		"DeadDelayQueue":    func(f *fixture) { testDeadDelayQueue(f, broker) },
 		"StoppedDelayQueue": func(f *fixture) { testStoppedDelayQueue(f, broker) },
@@ -170,9 +171,10 @@ func testDeadDelayQueue(f *fixture, broker *testsvc.RabbitMQ) {
 			delete(missing, f.receive(r, 1)[0].ID)
 		}
 	}
-	err := tr.Ping(f.ctx)
+	f.must(tr.Ping(f.ctx))
+	err := tr.Warning()
 	if f.wantError(err, transport.ErrUnavailable); !namesBoth(err.Error()) {
-		f.Errorf("Ping gave %v", err)
+		f.Errorf("Warning gave %v", err)
 	}
 
 	inspecting.Wait()
@@ -182,7 +184,7 @@ func testDeadDelayQueue(f *fixture, broker *testsvc.RabbitMQ) {
 		deleting.Go(func() { _, _ = ch.QueueDelete(name, false, false, false) })
 	}
 	deleting.Wait()
-	f.eventually("deleting them ends the trouble", func() bool { return tr.Ping(f.ctx) == nil })
+	f.eventually("deleting them ends the trouble", func() bool { return tr.Warning() == nil })
 	f.must(send(f.ctx, tr, q, delayed(4*time.Second))...)
 	_, err = tr.Ready(f.ctx, dead[1])
 	f.must(err)
@@ -198,10 +200,11 @@ func testStoppedDelayQueue(f *fixture, broker *testsvc.RabbitMQ) {
 	tr := f.open()
 	f.must(send(f.ctx, tr, q, delayed(time.Hour))...)
 	f.awaitReady(tr, delayQueueOf(q.Name, 10*time.Minute), 1)
-	f.wantError(tr.Ping(f.ctx), transport.ErrUnavailable)
+	f.must(tr.Ping(f.ctx))
+	f.wantError(tr.Warning(), transport.ErrUnavailable)
 
 	restart()
-	f.eventually("it answers again", func() bool { return tr.Ping(f.ctx) == nil })
+	f.eventually("it answers again", func() bool { return tr.Warning() == nil })
 	f.must(send(f.ctx, tr, q, delayed(time.Hour))...)
 	f.awaitReady(tr, hour, 2)
 }

@@ -124,13 +124,22 @@ func (t *Transport) createDelayQueue(ctx context.Context, queue string, step tim
 	return err
 }
 
+const helperInfix = ".claimbus-delay."
+
+func isHelperQueue(name string) bool { return strings.Contains(name, helperInfix) }
+
 func delayQueueName(queue string, step time.Duration) string {
+	return helperQueueName(queue, fmt.Sprintf("%ds", step/time.Second))
+}
+
+// helperQueueName names a queue that serves another.
+func helperQueueName(queue, purpose string) string {
 	const longest = 100 // with the suffix, within longestNonASCIIName
 	if len(queue) > longest {
 		digest := sha256.Sum256([]byte(queue))
 		queue = fmt.Sprintf("%s~%x", strings.ToValidUTF8(queue[:longest-32], ""), digest[:12])
 	}
-	return fmt.Sprintf("%s.claimbus-delay.%ds", queue, step/time.Second)
+	return queue + helperInfix + purpose
 }
 
 // delayQueue hands its messages to queue when they expire, and keeps each until

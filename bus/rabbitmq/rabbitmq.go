@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -42,11 +43,15 @@ type Transport struct {
 	server string // the first host
 	seen   sightings
 	silent silentQueues
+
+	rivals         sync.Map // the queue of each *orderedReceiver that sees an unordered consumer
+	refusesTimeout sync.Map // queues, see orderedArgs
 }
 
 var _ interface {
 	transport.Transport
 	transport.Pinger
+	transport.Warner
 	transport.Inspector
 	transport.Locator
 	transport.Planner
@@ -128,12 +133,28 @@ func (t *Transport) Size(_ transport.Address, e *transport.Envelope) int {
 }
 
 // Ping implements [transport.Pinger]. It also fails while a queue that this
-// transport has needed is silent, although sends go round such a delay queue.
+// transport has needed is silent, unless that is a delay queue.
 func (t *Transport) Ping(ctx context.Context) error {
 	if err := t.pingBroker(ctx); err != nil {
 		return err
 	}
-	return t.silent.checkAll()
+	_, err := t.silent.checkAll()
+	return err
+}
+
+// Warning implements [transport.Warner]. It names silent delay queues, which sends
+// go round, and ordered queues that have an unordered consumer.
+func (t *Transport) Warning() error {
+	var problems []string
+	for _, queue := range t.rivals.Range {
+		problems = append(problems, rivalProblem(queue.(string))+"; "+rivalFix)
+	}
+	slices.Sort(problems)
+	warning, _ := t.silent.checkAll()
+	for _, problem := range slices.Compact(problems) {
+		warning = errors.Join(warning, errors.New(problem))
+	}
+	return warning
 }
 
 // pingBroker can tell of an alarm only once the connection has published.

@@ -26,6 +26,8 @@ type receiver struct {
 	leave   func() // gives up its room on the connection
 	arrived chan struct{}
 	wanted  atomic.Int64 // the latest prefetch asked for
+	// holdsReleased leaves released messages for Close, which keeps their order.
+	holdsReleased bool
 
 	// steering is held across the calls that start and stop consumers, because
 	// a channel takes one call at a time.
@@ -37,7 +39,7 @@ type receiver struct {
 	inbox     []*transport.Delivery // not yet returned by Receive
 	unsettled []*receipt            // in order of tag
 	lastTag   uint64
-	cancelled bool // by the broker
+	failure   error // why it ended, if not with its channel
 }
 
 // consumer is one basic.consume. Its prefetch cannot change.
@@ -55,13 +57,25 @@ func (t *Transport) OpenReceiver(ctx context.Context, queue string, prefetch int
 	if err := checkNames(queue); err != nil {
 		return nil, err
 	}
-	// The priority is the default one, stated because a stream refuses it. From
-	// RabbitMQ 4.3, the timeout holds on queues that others declared too.
-	r, err := t.openReceiver(ctx, queue, prefetch, amqp.Table{"x-priority": int32(0), "x-consumer-timeout": consumerTimeout})
+	r, err := t.openReceiver(ctx, queue, prefetch, consumerArgs(true))
 	if errors.Is(err, errInvalidArgument) { // a type of queue that has no timeout
-		return t.openReceiver(ctx, queue, prefetch, amqp.Table{"x-priority": int32(0)})
+		return t.openReceiver(ctx, queue, prefetch, consumerArgs(false))
 	}
 	return r, err
+}
+
+// consumerArgs state the default priority, because a stream refuses it. From
+// RabbitMQ 4.3, the timeout holds on queues that others declared too.
+func consumerArgs(withTimeout bool) amqp.Table {
+	args := amqp.Table{"x-priority": int32(0)}
+	if withTimeout {
+		args["x-consumer-timeout"] = consumerTimeout
+	}
+	return args
+}
+
+func newReceiver(c *connection, queue string, args amqp.Table, leave func()) *receiver {
+	return &receiver{queue: queue, args: args, socket: c.socket, leave: leave, arrived: make(chan struct{}, 1)}
 }
 
 func (t *Transport) openReceiver(ctx context.Context, queue string, prefetch int, args amqp.Table) (transport.Receiver, error) {
@@ -69,7 +83,7 @@ func (t *Transport) openReceiver(ctx context.Context, queue string, prefetch int
 	if err != nil {
 		return nil, err
 	}
-	r := &receiver{queue: queue, args: args, socket: c.socket, leave: leave, arrived: make(chan struct{}, 1)}
+	r := newReceiver(c, queue, args, leave)
 	opened := false
 	// The broker ends a consume on a silent queue by closing the connection,
 	// which other receivers share. So that is not tried twice.
@@ -154,19 +168,19 @@ func (r *receiver) collect(c *consumer, deliveries <-chan amqp.Delivery) {
 	select {
 	case <-c.stopping:
 	default:
-		r.noteCancelled()
+		r.fail(fmt.Errorf("%w: RabbitMQ stopped delivering from queue %q; it was deleted, its node is down, or a message was held past the consumer timeout", transport.ErrUnavailable, r.queue))
 	}
 }
 
-// noteCancelled is for a consumer that the broker has ended. From RabbitMQ 4.3
-// that is how it takes messages back, and it leaves the channel open. Closing
-// that tells their handlers.
-func (r *receiver) noteCancelled() {
+// fail ends a receiver whose channel may still be open, as when the broker has
+// cancelled its consumer. From RabbitMQ 4.3 that is how it takes messages back.
+// Closing the channel tells their handlers.
+func (r *receiver) fail(cause error) {
 	if r.channel.IsClosed() {
 		return
 	}
 	r.mu.Lock()
-	r.cancelled = true
+	r.failure = cmp.Or(r.failure, cause)
 	r.mu.Unlock()
 	signal(r.arrived)
 	go r.Close()
@@ -177,10 +191,10 @@ func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Deliver
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		ds, cancelled := r.take(max(limit, 1))
+		ds, failure := r.take(max(limit, 1))
 		switch {
-		case cancelled:
-			return nil, fmt.Errorf("%w: RabbitMQ stopped delivering from queue %q; it was deleted, its node is down, or a message was held past the consumer timeout", transport.ErrUnavailable, r.queue)
+		case failure != nil:
+			return nil, failure
 		case r.channel.IsClosed():
 			return nil, explain(r.channel.whyClosed())
 		case len(ds) > 0:
@@ -194,13 +208,13 @@ func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Deliver
 	}
 }
 
-func (r *receiver) take(limit int) (ds []*transport.Delivery, cancelled bool) {
+func (r *receiver) take(limit int) (ds []*transport.Delivery, failure error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	ds = make([]*transport.Delivery, min(limit, len(r.inbox)))
 	copy(ds, r.inbox)
 	r.inbox = slices.Delete(r.inbox, 0, len(ds))
-	return ds, r.cancelled
+	return ds, r.failure
 }
 
 // handBack releases what Receive has not returned.

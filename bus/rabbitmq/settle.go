@@ -38,7 +38,7 @@ func (r *receiver) settle(op transport.Op, ds []*transport.Delivery, errs []erro
 		rc, _ := d.Receipt.(*receipt)
 		if rc == nil || rc.owner != r || rc.settled {
 			errs[i] = transport.ErrLeaseLost
-		} else if op != transport.Extend {
+		} else if op == transport.Ack || (op == transport.Release && !r.holdsReleased) {
 			rc.settled = true
 			highest = max(highest, rc.tag)
 		}

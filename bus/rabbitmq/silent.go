@@ -70,12 +70,30 @@ func (t *Transport) count(ctx context.Context, queue string, patience time.Durat
 	case q.Messages > 0 || q.Consumers > 0:
 		return q.Messages, nil
 	}
-	return t.countByAsking(ctx, queue, patience)
+	ordered, err := t.hasLockQueue(ctx, queue)
+	if err != nil {
+		return 0, err
+	}
+	if ordered {
+		return t.countByAsking(ctx, queue, patience, countUnderLock)
+	}
+	return t.countByAsking(ctx, queue, patience, countByGetting)
+}
+
+// counter counts ready messages with a call that only a working queue answers.
+type counter func(ch *amqp.Channel, queue string) (int, error)
+
+func countByGetting(ch *amqp.Channel, queue string) (int, error) {
+	d, found, err := ch.Get(queue, false)
+	if !found {
+		return 0, err
+	}
+	return 1 + int(d.MessageCount), d.Nack(false, true)
 }
 
 // countByAsking tells an empty queue from a silent one. It has a connection of
 // its own, because the broker closes that when a get fails.
-func (t *Transport) countByAsking(ctx context.Context, queue string, patience time.Duration) (int, error) {
+func (t *Transport) countByAsking(ctx context.Context, queue string, patience time.Duration, count counter) (int, error) {
 	c, err := t.probing.Get(ctx)
 	if err != nil {
 		return 0, err
@@ -83,13 +101,9 @@ func (t *Transport) countByAsking(ctx context.Context, queue string, patience ti
 	asking, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	var ready int
-	err = c.withChannel(asking, func(ch *amqp.Channel) error {
-		d, found, err := ch.Get(queue, false)
-		if !found {
-			return err
-		}
-		ready = 1 + int(d.MessageCount)
-		return d.Nack(false, true)
+	err = c.withChannel(asking, func(ch *amqp.Channel) (err error) {
+		ready, err = count(ch, queue)
+		return err
 	})
 	if err == nil {
 		return ready, nil
@@ -165,15 +179,19 @@ func (s *silentQueues) check(queue string) error {
 	return silentError(queue)
 }
 
-func (s *silentQueues) checkAll() error {
+// checkAll gives the errors of delay queues apart, since sends go round those.
+func (s *silentQueues) checkAll() (ofDelayQueues, ofOthers error) {
 	s.mu.Lock()
 	queues := slices.Sorted(maps.Keys(s.queues))
 	s.mu.Unlock()
-	var errs []error
 	for _, queue := range queues {
-		errs = append(errs, s.check(queue))
+		if isHelperQueue(queue) {
+			ofDelayQueues = errors.Join(ofDelayQueues, s.check(queue))
+		} else {
+			ofOthers = errors.Join(ofOthers, s.check(queue))
+		}
 	}
-	return errors.Join(errs...)
+	return ofDelayQueues, ofOthers
 }
 
 func (s *silentQueues) probeAgain(queue string, q *silence) {

@@ -196,7 +196,7 @@ func (t *Transport) Remove(ctx context.Context, queue string) error {
 		return err
 	}
 	err := t.control(ctx, func(ch *amqp.Channel) error {
-		for _, q := range slices.Backward(queuesOf(queue)) {
+		for _, q := range slices.Backward(append(queuesOf(queue), lockQueue(queue))) {
 			if _, err := ch.QueueDelete(q.name, false, false, false); err != nil {
 				return err
 			}

@@ -13,6 +13,13 @@ type Pinger interface {
 	Ping(ctx context.Context) error
 }
 
+// Warner is a [Transport] that knows of troubles which it works round or waits
+// out, and which someone should mend. They do not make a bus unhealthy.
+type Warner interface {
+	// Warning describes them, or is nil. It does not wait for the broker.
+	Warning() error
+}
+
 // Inspector is a [Transport] that can find a queue's settings which would drop
 // messages.
 type Inspector interface {

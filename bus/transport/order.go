@@ -1,6 +1,10 @@
 package transport
 
-import "context"
+import (
+	"context"
+
+	"github.com/claimbus/claimbus/blobstore"
+)
 
 // Orderer is a [Transport] that can deliver each group's messages in the order
 // in which it accepted them. [GroupHeader] names the group. A message with none
@@ -23,11 +27,22 @@ type Orderer interface {
 	OpenOrderedReceiver(ctx context.Context, queue string, prefetch int) (Receiver, error)
 }
 
+// OrderPlanner is an [Orderer] whose queues need more, to keep order, than others do.
+type OrderPlanner interface {
+	// OrderedTopology is [Planner.Topology] for DeclareOrdered.
+	OrderedTopology(queue string, topics []string) ([]Resource, error)
+
+	// InspectOrder fails if an ordered receiver could not read the queue, and finds
+	// what else would break its order. It takes no message.
+	InspectOrder(ctx context.Context, queue string) ([]blobstore.Finding, error)
+}
+
 // Exclusive is an ordered [Receiver] whose broker knows nothing of groups, and
-// keeps order by serving one receiver at a time. It delivers up to its prefetch,
-// whatever the groups, and the bus takes all of that. After a Release the bus
-// starts no more of its deliveries and closes it, so a Release may leave the
-// message for Close to hand back in order.
+// keeps order by serving one receiver at a time. It delivers whatever the groups,
+// up to a prefetch that it may choose itself, and the bus takes all of that. After
+// a Release the bus starts no more of its deliveries and closes it, so a Release
+// may leave the message for Close to hand back in order. Until then the bus goes
+// on receiving, to keep those messages' blobs, also after an error.
 type Exclusive interface {
 	Exclusive()
 }

@@ -99,7 +99,11 @@ func (s *session) fetched(asked, got int) (change int) {
 
 func (s *session) dispatch(deliveries []*transport.Delivery) {
 	for _, l := range s.admit(deliveries) {
-		s.dispatchOne(l)
+		if s.exclusive { // it may deliver more than MaxPrefetch, and all must be taken
+			s.dispatchSoon(l)
+		} else {
+			s.dispatchOne(l)
+		}
 	}
 }
 

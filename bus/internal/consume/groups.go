@@ -103,9 +103,40 @@ func (s *session) wake(l *Lease) {
 		l.stopWaiting()
 	}
 	s.setAside(l, false)
+	s.dispatchSoon(l)
+}
+
+// dispatchSoon does not wait for the workers' queue to have room.
+func (s *session) dispatchSoon(l *Lease) {
 	select {
 	case s.queueFor(l) <- l:
-	default: // full of an earlier session's leases, which workers are about to discard
+	default:
 		go s.dispatchOne(l)
+	}
+}
+
+// keepUntilClosed is for deliveries that an exclusive receiver still has, and that
+// will not run. The broker counts them as delivered, so only their jobs keep their
+// blobs. It takes s.mu itself, and reports false if the receiver has closed.
+func (s *session) keepUntilClosed(leases []*Lease) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed {
+		s.kept = append(s.kept, leases...)
+	}
+	return !s.closed
+}
+
+// keepLateArrivals takes what an exclusive receiver delivers while the session's
+// last jobs run.
+func (s *session) keepLateArrivals() {
+	for {
+		deliveries, err := s.receiver.Receive(s.over, max(s.caps.MaxBatch, 1))
+		s.admitting.Lock()
+		s.keepUntilClosed(s.newLeases(deliveries))
+		s.admitting.Unlock()
+		if err != nil {
+			return
+		}
 	}
 }

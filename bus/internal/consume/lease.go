@@ -232,9 +232,12 @@ func (s *session) extended(batch []*Lease, errs []error, at time.Time) {
 
 func (s *session) ended(op transport.Op, batch []*Lease, errs []error) {
 	var failure error
+	kept := s.exclusive && op == transport.Release && s.keepUntilClosed(batch)
 	for i, l := range batch {
 		l.cancel(nil)
-		l.job.Done()
+		if !kept {
+			l.job.Done()
+		}
 		if l.settled != nil {
 			l.settled <- errs[i]
 		}

@@ -31,7 +31,9 @@ type session struct {
 	mu          sync.Mutex
 	leases      map[*Lease]struct{}
 	lastOfGroup map[string]*Lease
+	kept        []*Lease    // see keepUntilClosed
 	queued      [3][]*Lease // by transport.Op
+	closed      bool        // the receiver is
 	settlers    int
 	window      window
 	fetching    fetching
@@ -68,11 +70,9 @@ func signal(c chan struct{}) {
 	}
 }
 
-// admit takes deliveries in hand, and returns those that can run now.
-func (s *session) admit(deliveries []*transport.Delivery) []*Lease {
+// newLeases is for a caller who holds s.admitting.
+func (s *session) newLeases(deliveries []*transport.Delivery) []*Lease {
 	leases, now := make([]*Lease, len(deliveries)), time.Now()
-	s.admitting.Lock()
-	defer s.admitting.Unlock()
 	for i, d := range deliveries {
 		l := &Lease{Delivery: d, session: s, renewed: now}
 		if s.Ordered {
@@ -82,6 +82,14 @@ func (s *session) admit(deliveries []*transport.Delivery) []*Lease {
 		l.job = s.Admit(l)
 		leases[i] = l
 	}
+	return leases
+}
+
+// admit takes deliveries in hand, and returns those that can run now.
+func (s *session) admit(deliveries []*transport.Delivery) []*Lease {
+	s.admitting.Lock()
+	defer s.admitting.Unlock()
+	leases := s.newLeases(deliveries)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	runnable := leases[:0]
@@ -139,6 +147,9 @@ func (s *session) setPrefetch(n int, timeout time.Duration) {
 func (s *session) drain() {
 	<-s.intake.Done()
 	s.release(func(l *Lease) bool { return !l.started })
+	if s.exclusive {
+		s.helpers.Go(s.keepLateArrivals)
+	}
 	for s.over.Err() == nil {
 		s.mu.Lock()
 		left := len(s.leases)
@@ -154,6 +165,15 @@ func (s *session) drain() {
 	s.end()
 	_ = s.receiver.Close()
 	s.helpers.Wait()
+	s.mu.Lock()
+	kept := s.kept
+	s.kept = nil
+	s.closed = true
+	s.mu.Unlock()
+	for _, l := range kept {
+		l.cancel(nil)
+		l.job.Done()
+	}
 	s.runner.mu.Lock()
 	defer s.runner.mu.Unlock()
 	delete(s.live, s)
