@@ -5,12 +5,14 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"encoding/binary"
+	"fmt"
 	"io"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/streaming"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blockblob"
 
 	"github.com/claimbus/claimbus/blobstore/internal/parts"
+	"github.com/claimbus/claimbus/internal/azureconf"
 )
 
 const parallel = 16
@@ -50,8 +52,13 @@ func (u *upload) Commit(ctx context.Context, count int) error {
 		ids[index] = u.blockID(index)
 	}
 	_, err := u.blob.CommitBlockList(ctx, ids, nil)
+	if azureconf.Code(err) == "InvalidBlockList" {
+		return azureconf.As(errBlocksDropped, err)
+	}
 	return classify(err)
 }
+
+var errBlocksDropped = fmt.Errorf("%w: another writer of the key came between", parts.ErrStartOver)
 
 // Abort has no call to make. Azure drops uncommitted blocks after a week, and
 // sooner only by writing or deleting the blob.

@@ -9,6 +9,7 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/blobstore/internal/parts"
 	"github.com/claimbus/claimbus/internal/awsconf"
 	"github.com/claimbus/claimbus/internal/fault"
 )
@@ -56,7 +57,7 @@ func (d *driver) classify(err error) error {
 	case code == "NoSuchBucket":
 		return fmt.Errorf("%w: the bucket %q does not exist: %w", blobstore.ErrUnavailable, *d.bucket, err)
 	case code == "NoSuchUpload":
-		return fmt.Errorf("%w: the server has dropped the upload: %w", blobstore.ErrUnavailable, err)
+		return fmt.Errorf("%w: the server has dropped the upload: %w", parts.ErrStartOver, err)
 	case code == "XMinioAdminBucketQuotaExceeded", code == "QuotaExceeded":
 		return fmt.Errorf("%w: the bucket is full: %w", blobstore.ErrUnavailable, err)
 	case code == "EntityTooLarge":

@@ -29,7 +29,7 @@ const (
 )
 
 // ErrOverwritten ends a download whose blob was replaced under it.
-var ErrOverwritten = fmt.Errorf("%w: the blob was overwritten while it was being read", fault.ErrUnavailable)
+var ErrOverwritten = fmt.Errorf("%w: the blob was overwritten while it was being read", ErrStartOver)
 
 // Get does the work of blobstore.Driver's Get. It reads one connection while
 // that keeps up with the reader, and then makes up to parallel requests ahead of
@@ -150,7 +150,7 @@ func (d *download) advance() error {
 			d.long = body
 		}
 		d.current = body
-		d.next = d.next + body.left
+		d.next += body.left
 		return nil
 	}
 	p := d.ahead[0]
@@ -198,7 +198,7 @@ func (d *download) readAhead() {
 	for len(d.ahead) < min(d.window, d.parallel, share) && d.next < d.total && tryReserveAhead(rangeSize) {
 		p := d.prefetch(d.next, min(rangeSize, d.total-d.next))
 		d.ahead = append(d.ahead, p)
-		d.next = d.next + p.length
+		d.next += p.length
 	}
 }
 
@@ -218,7 +218,7 @@ func (d *download) rest() {
 	case *prefetch:
 		d.next = current.offset + current.read
 	case *exactReader:
-		d.next = d.next - current.left
+		d.next -= current.left
 		current.left = 0
 	}
 	d.closeCurrent()

@@ -17,6 +17,7 @@ import (
 	"github.com/claimbus/claimbus/blobstore/internal/blobtest"
 	"github.com/claimbus/claimbus/internal/fault"
 	"github.com/claimbus/claimbus/internal/pause"
+	"github.com/claimbus/claimbus/internal/retry"
 )
 
 const roundTrip = 20 * time.Millisecond
@@ -308,7 +309,7 @@ func TestPartsAreRetriedThenAborted(t *testing.T) {
 		func() io.Reader { return bytes.NewReader(data) },
 		func() io.Reader { return blobtest.Stream(data) },
 	} {
-		for _, failures := range []int64{maxTries - 1, maxTries} {
+		for _, failures := range []int64{retry.MaxTries - 1, retry.MaxTries} {
 			inBubble(t, func(t *testing.T) {
 				var tries atomic.Int64
 				s := newServer()
@@ -319,8 +320,8 @@ func TestPartsAreRetriedThenAborted(t *testing.T) {
 					return nil
 				}
 				err := Put(t.Context(), s, s3Limits, source(), int64(len(data)))
-				if failures < maxTries && (err != nil || !bytes.Equal(s.data, data)) ||
-					failures == maxTries && (!errors.Is(err, fault.ErrUnavailable) || !s.aborted || s.data != nil) {
+				if failures < retry.MaxTries && (err != nil || !bytes.Equal(s.data, data)) ||
+					failures == retry.MaxTries && (!errors.Is(err, fault.ErrUnavailable) || !s.aborted || s.data != nil) {
 					t.Errorf("after %d failures: %v, %d bytes stored, aborted: %v", failures, err, len(s.data), s.aborted)
 				}
 			})

@@ -11,15 +11,14 @@ import (
 
 	"github.com/claimbus/claimbus/blobstore/internal/exact"
 	"github.com/claimbus/claimbus/internal/fault"
-	"github.com/claimbus/claimbus/internal/pause"
+	"github.com/claimbus/claimbus/internal/retry"
 )
 
-const (
-	maxTries     = 5
-	firstPause   = 100 * time.Millisecond
-	longestPause = time.Second
-	abortTimeout = 5 * time.Second
-)
+const abortTimeout = 5 * time.Second
+
+// ErrStartOver is for a part or a commit of an upload that cannot be completed
+// any more. That request is not repeated, and the Store repeats the whole put.
+var ErrStartOver = fmt.Errorf("%w", fault.ErrUnavailable)
 
 // Upload is the requests that store one blob: either Whole, or Begin, each Part
 // and then Commit or Abort. Parts are sent concurrently. A request that fails
@@ -34,7 +33,8 @@ type Upload interface {
 }
 
 // Put does the work of blobstore.Driver's Put. It repeats only the requests
-// that the Store cannot repeat cheaply: parts, and all those of a stream.
+// that the Store cannot repeat cheaply: parts, and all those of a stream. The
+// Store does not repeat a put that has failed after those tries.
 func Put(ctx context.Context, upload Upload, limits Limits, r io.Reader, size int64) error {
 	if err := limits.check(size); err != nil {
 		return err
@@ -66,7 +66,7 @@ func PutRanges(ctx context.Context, upload Upload, limits Limits, size int64,
 	for index := 0; index < count && sending.Err() == nil; index++ {
 		offset := int64(index) * partSize
 		group.Go(func() error {
-			return retry(sending, func() error { return send(sending, index, offset, min(partSize, size-offset)) })
+			return repeatStep(sending, func() error { return send(sending, index, offset, min(partSize, size-offset)) })
 		})
 	}
 	return finish(ctx, upload, count, group.Wait())
@@ -83,9 +83,9 @@ func putStream(ctx context.Context, upload Upload, limits Limits, r io.Reader, s
 	}
 	if source.done() {
 		defer next.free()
-		return retry(ctx, func() error { return next.send(ctx, upload.Whole) })
+		return repeat(ctx, func() error { return next.send(ctx, upload.Whole) })
 	}
-	if err := retry(ctx, func() error { return upload.Begin(ctx) }); err != nil {
+	if err := repeat(ctx, func() error { return upload.Begin(ctx) }); err != nil {
 		next.free()
 		return err
 	}
@@ -103,7 +103,7 @@ func putStream(ctx context.Context, upload Upload, limits Limits, r io.Reader, s
 		}
 		group.Go(func() error {
 			defer p.free()
-			if err := retry(sending, func() error { return sendPart(sending, upload, index, p) }); err != nil {
+			if err := repeatStep(sending, func() error { return sendPart(sending, upload, index, p) }); err != nil {
 				fail(err)
 			}
 			return nil
@@ -134,7 +134,7 @@ func finish(ctx context.Context, upload Upload, count int, err error) error {
 		err = ctx.Err()
 	}
 	if err == nil {
-		err = retry(ctx, func() error { return upload.Commit(ctx, count) })
+		err = repeatStep(ctx, func() error { return upload.Commit(ctx, count) })
 	}
 	if err != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abortTimeout)
@@ -144,15 +144,15 @@ func finish(ctx context.Context, upload Upload, count int, err error) error {
 	return err
 }
 
-func retry(ctx context.Context, request func() error) error {
-	pauses := pause.Backoff(firstPause, longestPause)
-	for tries := 1; ; tries++ {
+// repeat retries a request that starts an upload, or is all of it.
+func repeat(ctx context.Context, request func() error) error {
+	return retry.Do(ctx, func() (bool, error) { return true, request() })
+}
+
+// repeatStep retries a request within an upload, while the upload can go on.
+func repeatStep(ctx context.Context, request func() error) error {
+	return retry.Do(ctx, func() (bool, error) {
 		err := request()
-		if tries == maxTries || !errors.Is(err, fault.ErrUnavailable) {
-			return err
-		}
-		if err := pause.For(ctx, pauses.NextBackOff()); err != nil {
-			return err
-		}
-	}
+		return !errors.Is(err, ErrStartOver), err
+	})
 }
