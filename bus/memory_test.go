@@ -63,6 +63,7 @@ func peakHeap(work func(pause func())) (all, live int64) {
 	work(func() {
 		mu.Lock()
 		defer mu.Unlock()
+		runtime.GC() // counts what others allocate meanwhile, and what is in pools
 		runtime.GC()
 		live = max(live, read(marked)-before)
 	})

@@ -182,9 +182,9 @@ func testWindow(t *testing.T, open func() st.Database) {
 			INSERT INTO claimbus_inbox SELECT 'old' || n, id, expires_at FROM up, claimbus_inbox WHERE endpoint = 'short'`, n))
 		time.Sleep(10 * time.Millisecond)
 	}
-	st.Must(t, long.deliver("long", "a", effect))
 	st.Must(t, short.deliver("short", "warm-up", func(context.Context) error { return nil }))
-	db.Do(t, "DELETE FROM claimbus_inbox WHERE endpoint = 'short'")
+	db.Do(t, "DELETE FROM claimbus_inbox")
+	st.Must(t, long.deliver("long", "a", effect))
 
 	st.Must(t, short.deliver("short", "a", effect))
 	expire(2500)

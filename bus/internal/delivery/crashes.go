@@ -39,9 +39,10 @@ func (d *delivery) countCrash(ctx context.Context) error {
 	}
 	d.guard.Counted(d.identity())
 	d.crashCounted.Store(true)
-	counter := d.history.Counter
-	counter.Crashes = d.guard.Presumed(d.lease.Delivery, counter.Crashes)
-	return d.untilDone(ctx, func() error { return d.writeCounter(ctx, counter) })
+	crashes := d.guard.Presumed(d.lease.Delivery, d.history.Crashes)
+	return d.untilDone(ctx, func() error {
+		return d.amendCounter(ctx, d.identity(), func(c *ledger.Counter) { c.Crashes = crashes })
+	})
 }
 
 // clearCrash records that the process survived, even if the lease did not. If
@@ -51,7 +52,7 @@ func (d *delivery) clearCrash() {
 		return
 	}
 	id := d.identity()
-	try := func() error { return d.amendCounter(id, func(c *ledger.Counter) { c.Crashes = 0 }) }
+	try := func() error { return d.amendBriefly(id, func(c *ledger.Counter) { c.Crashes = 0 }) }
 	if try() == nil {
 		d.guard.Cleared(id)
 		return
@@ -71,6 +72,6 @@ func (d *delivery) clearCrash() {
 // running for ever. One try is enough: if the store is away too, it was an outage.
 func (d *delivery) countLostLease(ran time.Duration) {
 	d.Logger.Warn("claimbus: a handler lost its message's lease, so the message will come again", "id", d.envelope.ID, "ran", ran)
-	_ = d.amendCounter(d.identity(), func(c *ledger.Counter) { c.LostLeases++ })
+	_ = d.amendBriefly(d.identity(), func(c *ledger.Counter) { c.LostLeases++ })
 	d.history.stored = false // so that the counter stays, even if the handler succeeded
 }

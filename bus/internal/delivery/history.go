@@ -54,12 +54,9 @@ func (d *delivery) writeCounter(ctx context.Context, counter ledger.Counter) err
 	if d.history.opaque {
 		return nil
 	}
-	// A counter that holds only a crash goes when that is cleared.
-	d.history.stored = d.history.stored || hasHistory(counter)
+	d.history.stored = true
 	return d.Ledger.SetCounter(ctx, d.identity(), counter)
 }
-
-func hasHistory(c ledger.Counter) bool { return !c.Due.IsZero() || c.LostLeases > 0 }
 
 // deleteCounter tries once. The janitor removes a counter that is left behind.
 func (d *delivery) deleteCounter() {
@@ -72,11 +69,16 @@ func (d *delivery) deleteCounter() {
 	_ = d.Ledger.DeleteCounter(ctx, d.identity())
 }
 
-// amendCounter tries once to change the counter that the store has now. It uses
-// nothing of a delivery, which may be over.
-func (p *Processor) amendCounter(id ledger.Identity, change func(*ledger.Counter)) error {
+// amendBriefly tries amendCounter once. It uses nothing of a delivery, which may be over.
+func (p *Processor) amendBriefly(id ledger.Identity, change func(*ledger.Counter)) error {
 	ctx, cancel := context.WithTimeout(p.Life, briefTimeout)
 	defer cancel()
+	return p.amendCounter(ctx, id, change)
+}
+
+// amendCounter changes the counter that the store has now, and deletes it if it
+// then says nothing.
+func (p *Processor) amendCounter(ctx context.Context, id ledger.Identity, change func(*ledger.Counter)) error {
 	unlock, err := p.counting.lock(ctx, id)
 	if err != nil {
 		return err
@@ -91,7 +93,7 @@ func (p *Processor) amendCounter(id ledger.Identity, change func(*ledger.Counter
 	}
 	change(&counter)
 	switch {
-	case hasHistory(counter):
+	case counter.Crashes > 0 || counter.LostLeases > 0 || !counter.Due.IsZero():
 		return p.Ledger.SetCounter(ctx, id, counter)
 	case found:
 		return p.Ledger.DeleteCounter(ctx, id)
