@@ -123,13 +123,26 @@ func (p *Pending) Wait(ctx context.Context) (id string, err error) {
 	select {
 	case <-p.done:
 	default:
-		return p.id, sendError(p.to, fmt.Errorf("%w: still sending: %w", ErrOutcomeUnknown, ctx.Err()))
+		return p.id, sendError(p.to, p.stillSending(ctx))
 	}
 	if p.unclaimed != nil {
 		p.unclaimed.remove(p)
 		p.unclaimed = nil
 	}
 	return p.id, sendError(p.to, p.err)
+}
+
+// stillSending names what holds the send up, if that is known.
+func (p *Pending) stillSending(ctx context.Context) error {
+	err := fmt.Errorf("%w: still sending: %w", ErrOutcomeUnknown, ctx.Err())
+	route, routeErr := p.bus.sender.Route(p.to)
+	if routeErr != nil {
+		return err
+	}
+	if trouble := route.Trouble(); trouble != nil {
+		return fmt.Errorf("%w (%w)", err, trouble)
+	}
+	return err
 }
 
 // finish sets the result, and makes sure that a failure reaches someone.

@@ -181,7 +181,7 @@ func (b *Bus) Close() error {
 		select {
 		case <-b.sends.close():
 		case <-timeout.C:
-			b.closeErr = fmt.Errorf("closed with %d sends unfinished: %w", b.sends.inside(), ErrOutcomeUnknown)
+			b.closeErr = mark(fmt.Errorf("closed with %d sends unfinished", b.sends.inside()), ErrOutcomeUnknown)
 		}
 		b.marks.Close()
 		b.endLife()

@@ -146,14 +146,14 @@ func testOptions(t *testing.T, open func() st.Database) {
 	})
 	tx := f.db.Open(t)
 	st.Must(t, st.Sent(f.Send(ctx, tx, strings.Repeat("Q ", 127), st.Order{},
-		bus.WithDelay(48*time.Hour), bus.WithTTL(time.Hour), bus.WithGroup("g"), bus.WithHeader("tenant", "Åre\x00"))))
+		bus.WithDelay(48*time.Hour), bus.WithTTL(time.Hour), bus.WithCorrelationID("c"), bus.WithHeader("tenant", "Åre\x00"))))
 	st.Must(t, tx.Commit())
 	st.Background(t, f.Relay)
 	f.awaitWaiting(0) // the broker delays it, not the table
 
 	m := <-forwarded
 	h := m.Headers
-	if m.Delay < 47*time.Hour || h["tenant"] != "Åre\x00" || h[transport.GroupHeader] != "g" || h["claimbus-expires"] == "" || h["claimbus-to"] != "" {
+	if m.Delay < 47*time.Hour || h["tenant"] != "Åre\x00" || h[transport.CorrelationHeader] != "c" || h["claimbus-expires"] == "" || h["claimbus-to"] != "" {
 		t.Errorf("forwarded with the delay %v and the headers %q", m.Delay, h)
 	}
 }

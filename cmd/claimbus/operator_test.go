@@ -101,7 +101,7 @@ func TestReplay(t *testing.T) {
 	s.Run(0, "dead", "replay", "--all", "--dry-run").Says("4 letters would be replayed")
 	s.Run(1, "dead", "replay", "--all", "--transport", "sqlite://typo.db").Says("check --transport")
 	s.Run(0, "send", "other", os.DevNull, "--transport", "sqlite://other.db")
-	s.Run(1, "dead", "replay", "--all", "--transport", "sqlite://other.db").Says("no such queue")
+	s.Run(1, "dead", "replay", "--all", "--transport", "sqlite://other.db").Says("died on another broker")
 	s.lists(4)
 	s.Run(0, "dead", "replay", "--endpoint", "billing", "--limit", "2", "--rate", "100").Says("2 letters replayed")
 	s.lists(2)

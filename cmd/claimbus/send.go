@@ -61,6 +61,7 @@ func (c *sendCommand) Run(ctx context.Context, env *cli.Env) error {
 	}
 	b, err := env.OpenBus(ctx, bus.Config{
 		MaxMessageSize: int(min(c.MaxMessageSize.Bytes, math.MaxInt32)), Retention: c.Retention.Duration, NoDeclare: c.NoDeclare,
+		ShutdownTimeout: abandonAfter,
 	})
 	if err != nil {
 		return err
@@ -113,16 +114,14 @@ func (c *sendCommand) send(ctx context.Context, b *bus.Bus, path string) (sentFi
 	if err != nil {
 		return sentFile{}, err
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	var report databus.Report
 	pending := b.SendAsync(ctx, c.Queue, file{Name: name, Data: data}, bus.WithReport(&report))
 	done()
 
-	// The upload is over, so only the broker is timed.
+	// The upload is over, so only the broker is timed. Closing the bus ends the send.
 	waiting, stop := context.WithTimeout(ctx, c.Wait.Duration)
 	defer stop()
-	defer context.AfterFunc(waiting, cancel)()
+	defer context.AfterFunc(waiting, func() { _ = b.Close() })()
 	id, err := pending.Wait(context.WithoutCancel(ctx))
 	if err != nil && errors.Is(waiting.Err(), context.DeadlineExceeded) {
 		err = fmt.Errorf("gave up after --wait %v: %w", c.Wait, err)

@@ -191,7 +191,8 @@ func TestPostgres(t *testing.T) {
 func TestBadURLs(t *testing.T) {
 	const pg = "postgres://u:s3cret@127.0.0.1/db?sslpassword=s3cret&"
 	for rawURL, want := range map[string]string{
-		pg + "sslmod=require":     `"sslmod"`,
+		"postgres://u:s3cret@127.0.0.1/db?sslmod=require": `"sslmod"`,
+		pg + "s3cret=tail":        `after "sslpassword"`,
 		pg + "sslmode=sometimes":  "sslmode",
 		pg + "connect_timeout=x":  "connect_timeout",
 		pg + "max_connections=0":  "max_connections",
