@@ -3,6 +3,7 @@ package bus_test
 import (
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -17,14 +18,47 @@ func TestImportsRunOneWay(t *testing.T) {
 		"./bus": clouds + `|amqp`,
 		"./bus ./bus/rabbitmq ./blobstore/filestore": clouds,
 	} {
-		list := exec.Command("go", append([]string{"list", "-deps"}, strings.Fields(packages)...)...)
-		list.Dir = ".."
-		deps, err := list.Output()
-		if err != nil {
-			t.Fatal(packages, err)
-		}
-		if found := regexp.MustCompile(`(?m)^.*(` + forbidden + `).*$`).Find(deps); found != nil {
+		deps := goList(t, append([]string{"-deps"}, strings.Fields(packages)...)...)
+		if found := regexp.MustCompile(`(?m)^.*(` + forbidden + `).*$`).FindString(deps); found != "" {
 			t.Errorf("%v imports %s", packages, found)
 		}
 	}
+	t.Run("Internal", testInternalImports)
+}
+
+// The root's internal packages lie below all public ones, but for those named
+// here. A new one is checked without being listed.
+func testInternalImports(t *testing.T) {
+	const module = "github.com/claimbus/claimbus/"
+	above := map[string][]string{
+		"internal/layout": {"blobstore"},
+		"internal/ledger": {"blobstore", "codec", "databus"},
+	}
+	for line := range strings.Lines(goList(t, "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./internal/...")) {
+		paths := strings.Fields(line)
+		pkg := strings.TrimPrefix(paths[0], module)
+		if strings.HasPrefix(pkg, "internal/testrig/") {
+			continue
+		}
+		for _, path := range paths[1:] {
+			dep, ours := strings.CutPrefix(path, module)
+			top, _, _ := strings.Cut(dep, "/")
+			allowed := top == "internal" || slices.Contains(above[pkg], top)
+			if ours && (!allowed || strings.HasPrefix(dep, "internal/testrig/")) {
+				t.Errorf("%s imports %s", pkg, dep)
+			}
+		}
+	}
+}
+
+func goList(t *testing.T, args ...string) string {
+	t.Helper()
+	list := exec.Command("go", append([]string{"list"}, args...)...)
+	list.Dir = ".."
+	list.Stderr = t.Output()
+	out, err := list.Output()
+	if err != nil {
+		t.Fatal(args, err)
+	}
+	return string(out)
 }

@@ -92,7 +92,7 @@ func (r *chunkReader) Read(p []byte) (int, error) {
 	}
 	n := copy(p, r.unread)
 	r.unread = r.unread[n:]
-	r.offset = r.offset + int64(n)
+	r.offset += int64(n)
 	return n, nil
 }
 

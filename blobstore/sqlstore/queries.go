@@ -78,14 +78,14 @@ func queriesFor(kind Dialect, config Config) (*queries, error) {
 	case SQLite:
 		q.parallel = 1
 		q.writers = 1
-		script = script + sqliteTriggers
+		script += sqliteTriggers
 		words = append(words, "{key}", "TEXT", "{bytes}", "BLOB", "{find}", "instr",
 			"{now}", "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
 			"{in list}", "IN (SELECT value FROM json_each($1))")
 	case Postgres:
 		q.parallel = 4
 		q.writers = 8
-		script = script + postgresTriggers
+		script += postgresTriggers
 		words = append(words, "{key}", `TEXT COLLATE "C"`, "{bytes}", "BYTEA", "{find}", "strpos",
 			"{now}", "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
 			"{in list}", "= ANY (ARRAY (SELECT json_array_elements_text($1::text::json)))")

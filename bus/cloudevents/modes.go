@@ -84,7 +84,8 @@ func readStructured(body []byte) (*event, error) {
 		return nil, errors.New(`the event has both "data" and "data_base64"`)
 	}
 	if data != nil && strings.EqualFold(ev.attributes["datacontentencoding"], "base64") { // version 0.3
-		data, encoded = nil, data
+		encoded = data
+		data = nil
 	}
 	switch {
 	case encoded != nil:

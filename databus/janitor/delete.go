@@ -35,7 +35,7 @@ func (s *sweep) newBin(deleted *Amount) *bin {
 
 func (b *bin) put(ctx context.Context, entry blobstore.Entry) {
 	b.keys = append(b.keys, entry.Key)
-	b.bytes = b.bytes + entry.Size
+	b.bytes += entry.Size
 	if len(b.keys) == batchSize {
 		b.flush(ctx)
 	}
@@ -64,14 +64,14 @@ func (b *bin) empty(ctx context.Context) error {
 	return b.batches.Wait()
 }
 
-// deleteIf deletes the listed objects that are doomed.
-func deleteIf[T any](ctx context.Context, b *bin, listing iter.Seq2[ledger.Listed[T], error], doomed func(ledger.Listed[T]) bool) error {
+// deleteIf deletes the listed objects that have expired.
+func deleteIf[T any](ctx context.Context, b *bin, listing iter.Seq2[ledger.Listed[T], error], expired func(ledger.Listed[T]) bool) error {
 	for object, err := range listing {
 		if err != nil {
 			_ = b.empty(ctx) // the listing's error says more
 			return err
 		}
-		if doomed(object) {
+		if expired(object) {
 			b.put(ctx, object.Entry)
 		}
 	}

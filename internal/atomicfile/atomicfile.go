@@ -1,4 +1,8 @@
 // Package atomicfile writes local files durably, and whole or not at all.
+//
+// [Write] fills a temporary file beside the target, syncs it, renames it into place
+// and syncs the folder. So a reader sees the old file or the new one, and a write
+// that returned nil survives a power cut.
 package atomicfile
 
 import (

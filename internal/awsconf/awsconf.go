@@ -1,5 +1,9 @@
 // Package awsconf holds what the AWS drivers share: loading the SDK's
 // configuration from URL parameters, and sorting its errors into kinds.
+//
+// Its clients try each call once, because the store and the bus do the retrying.
+// An error that nobody knows to be final counts as an outage, which is waited out,
+// so a driver picks out the answers that it knows before it calls [Classify].
 package awsconf
 
 import (

@@ -1,5 +1,9 @@
 // Package azureconf is what the Azure drivers share: finding an account and
 // its credentials from a URL, and sorting the errors of Azure's HTTP services.
+//
+// Its HTTP clients try each call once, because the store and the bus do the
+// retrying. An answer that nobody knows to be final counts as an outage, which is
+// waited out. No error may carry a key or a signature.
 package azureconf
 
 import (

@@ -1,5 +1,9 @@
 // Package httpconf builds the HTTP clients that cloud drivers share: tuned for
 // many parallel transfers, and unwilling to wait on a silent server for ever.
+//
+// [NewClient] makes the client, and a [StallGuard] around it fails a request whose
+// bytes have stopped moving. A transfer that moves is never cut, however long it
+// takes, and a stall must never pass for the caller's own cancellation.
 package httpconf
 
 import (

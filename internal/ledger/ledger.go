@@ -3,6 +3,17 @@
 // counters, and the store's own identity. Other records only inform: signs of
 // life, actions and the history. It alone knows their keys and formats.
 // No write needs compare-and-swap, so any store will do.
+//
+// Each record is one small object, whose key says most of what the janitor needs,
+// so a pass reads little but listings. A mark is a time before which nothing waits
+// in a queue. A hold keeps one hour's blobs while a message is out of the queue's
+// sight. A dead letter keeps its own message's blobs. docs/store-layout.md has the
+// keys and the rules.
+//
+// These must stay true:
+//   - A record that keeps blobs is written before the one it replaces is deleted.
+//   - What a release wrote stays readable, and that release shares the store.
+//   - When in doubt, a blob is kept.
 package ledger
 
 import (

@@ -1,5 +1,8 @@
 // Package urls opens drivers by URL. Its errors never repeat a URL, which may
 // hold a password.
+//
+// A driver adds its scheme to a [Registry], and reads its settings from [Params].
+// A parameter that no driver asked for is an error, so a typo fails at the start.
 package urls
 
 import (

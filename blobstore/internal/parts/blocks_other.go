@@ -1,6 +1,6 @@
-//go:build !unix || race
+//go:build !unix && !race
 
 package parts
 
-// mapMemory leaves every block on the heap, where the race detector sees it.
+// mapMemory leaves every block on the heap.
 func mapMemory(int) []byte { return nil }

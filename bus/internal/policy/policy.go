@@ -1,4 +1,12 @@
 // Package policy decides what follows a failure. It does no I/O and reads no clock.
+//
+// [Rules.Refuse] runs before a handler, and [Rules.Decide] after a failure. Both go
+// by the message's headers and its counter in the store, either of which may have
+// been lost. The result is a delayed copy or a dead letter.
+//
+// These must stay true:
+//   - A message's attempt number only goes up.
+//   - A wait, such as for an outage to end, uses no attempt.
 package policy
 
 import (

@@ -1,4 +1,14 @@
 // Package wire is the headers in which the bus keeps a message's state.
+//
+// A message carries its own history: when it was sent and is due, its attempt,
+// and how often it was replayed. [Read] takes that [State] from the headers, and
+// [State.Apply] writes it to those of the next copy. The package also has the
+// layout of a batch.
+//
+// These must stay true:
+//   - The headers are a stored format, which other versions read and write.
+//   - Every name starts with [Prefix], which users cannot set.
+//   - A malformed header counts as a missing one, and never fails a message.
 package wire
 
 import (

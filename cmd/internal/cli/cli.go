@@ -1,5 +1,9 @@
 // Package cli is what the commands share: parsing, exit codes, safe output,
 // and opening the transport and the store.
+//
+// A command works with an [Env], which opens what the flags name and closes it when
+// the command ends. Text from a message, a store or a broker must go through
+// [Escape] on its way to a terminal, and errors through [Redact].
 package cli
 
 import (

@@ -1,4 +1,7 @@
 // Package postgresdb opens PostgreSQL databases, and listens to them.
+//
+// It is the only link to pgx, so a program that uses no PostgreSQL links none of
+// it. Opening does not connect, and [Listen] takes no connection from the pool.
 package postgresdb
 
 import (
