@@ -88,6 +88,8 @@ func (t *Transport) Route(to transport.Address) (transport.Route, error) {
 	route := transport.Route{Name: name, Limit: queueLimit, Foreign: t.foreign[transport.Address{Name: name, Topic: to.Topic}]}
 	if to.Topic {
 		route.Limit = topicLimit
+	} else {
+		route.Ordered = isFIFO(name)
 	}
 	return route, nil
 }

@@ -101,6 +101,7 @@ func testEmulator(t *testing.T, server testsvc.SQS, cannot map[string]string, te
 		"Readable": testReadable, "QueueLimit": testQueueLimit, "ByURL": testByURL, "Declare": testDeclare,
 		"WrappedBySNS": testWrappedBySNS, "FIFO": testFIFO, "FIFODelay": testFIFODelay, "FIFOTopic": testFIFOTopic,
 		"Unsubscribe": testUnsubscribe, "Unheard": testUnheard, "ForeignGroup": testForeignGroup,
+		"OrderedGroups": testOrderedGroups, "OrderedDelays": testOrderedDelays, "StandardQueueKeepsNoOrder": testStandardQueueKeepsNoOrder,
 		"Identity": testIdentity, "Pointers": testPointers, "WritesPointers": testWritesPointers,
 	})
 	all := map[string]func(*testing.T){"Suite": func(t *testing.T) {

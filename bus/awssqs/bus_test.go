@@ -56,16 +56,13 @@ func testFIFORetry(f *fixture) {
 		handled <- fmt.Sprint(m.Body.Text, "/", m.Attempt)
 		return nil
 	})
-	// The retry is not taken for a duplicate, and the others keep their order.
+	// A FIFO queue implies Ordered, so the retry keeps its place.
 	var got, want []string
 	for i := range count {
-		if next := Await(f.Client, handled); next != "3/2" {
-			got = append(got, next)
-		}
-		if i != 3 {
-			want = append(want, fmt.Sprint(i, "/1"))
-		}
+		got = append(got, Await(f.Client, handled))
+		want = append(want, fmt.Sprint(i, "/1"))
 	}
+	want[3] = "3/2"
 	if !slices.Equal(got, want) {
 		f.T.Errorf("got %v", got)
 	}

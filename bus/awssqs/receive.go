@@ -16,23 +16,28 @@ import (
 )
 
 type receiver struct {
-	client *sqs.Client
-	url    string
-	lease  time.Duration
-	wait   time.Duration // of one long poll
+	client  *sqs.Client
+	url     string
+	lease   time.Duration
+	wait    time.Duration // of one long poll
+	ordered bool
 }
 
 // OpenReceiver implements [transport.Transport].
 func (t *Transport) OpenReceiver(ctx context.Context, queue string, _ int) (transport.Receiver, error) {
+	return t.openReceiver(ctx, queue, false)
+}
+
+func (t *Transport) openReceiver(ctx context.Context, queue string, ordered bool) (transport.Receiver, error) {
 	queueURL, err := t.queueURL(ctx, queue)
 	if err != nil {
 		return nil, err
 	}
-	return &receiver{client: t.clients.SQS, url: queueURL, lease: t.lease, wait: t.wait}, nil
+	return &receiver{client: t.clients.SQS, url: queueURL, lease: t.lease, wait: t.wait, ordered: ordered}, nil
 }
 
 func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Delivery, error) {
-	if isFIFO(r.url) {
+	if isFIFO(r.url) && !r.ordered {
 		// One call may return several messages of a group, which would then be
 		// handled side by side. SQS holds the rest back while one is out.
 		limit = 1
@@ -55,6 +60,9 @@ func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Deliver
 		var ds []*transport.Delivery
 		for _, m := range out.Messages {
 			d, due, early := delivery(m)
+			if r.ordered {
+				d.Group = orderedGroup(d, m.Attributes["MessageGroupId"], due)
+			}
 			if wait := max(time.Until(due), 0); wait == 0 && !early {
 				ds = append(ds, d)
 			} else if err := r.hide(ctx, d, min(wait, maxDelay)); err != nil {

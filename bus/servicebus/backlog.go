@@ -46,7 +46,8 @@ func (t *Transport) backlog(ctx context.Context, queue string) (queued, stranded
 // zero, because some other process always has a message locked.
 func (t *Transport) Oldest(ctx context.Context, queue string) (time.Time, error) {
 	q, err := t.describe(ctx, queue)
-	if err != nil || cloudqueue.Value(q.EnablePartitioning) { // partitions have no common order
+	// Partitions have no common order, and the SDK peeks into one session at a time.
+	if err != nil || cloudqueue.Value(q.EnablePartitioning) || cloudqueue.Value(q.RequiresSession) {
 		return time.Time{}, err
 	}
 	name := strings.ToLower(queue)

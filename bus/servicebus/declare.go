@@ -69,7 +69,7 @@ func (t *Transport) Topology(queue string, topics []string) ([]transport.Resourc
 	}}}
 	for _, topic := range topics {
 		plan = append(plan, transport.Resource{
-			Kind: "topic", Name: topic, Settings: map[string]string{"MaxSizeInMegabytes": fmt.Sprint(entityMegabytes)},
+			Kind: "topic", Name: topic, Settings: map[string]string{"MaxSizeInMegabytes": fmt.Sprint(entityMegabytes), "SupportOrdering": "true"},
 		}, transport.Resource{
 			Kind: "subscription", Name: topic + "/" + subscriptionName(queue),
 			Settings: map[string]string{"ForwardTo": queue, "LockDuration": t.lockDuration(), "MaxDeliveryCount": fmt.Sprint(unlimitedDeliveries)},
@@ -81,6 +81,10 @@ func (t *Transport) Topology(queue string, topics []string) ([]transport.Resourc
 // Declare implements [transport.Transport]. Where all is there, it makes one
 // call for the queue and one for each topic, and changes nothing.
 func (t *Transport) Declare(ctx context.Context, queue string, topics []string) error {
+	return t.declare(ctx, queue, topics, false)
+}
+
+func (t *Transport) declare(ctx context.Context, queue string, topics []string, ordered bool) error {
 	queue, topics, err := entityNames(queue, topics)
 	switch {
 	case err != nil:
@@ -88,10 +92,15 @@ func (t *Transport) Declare(ctx context.Context, queue string, topics []string) 
 	case len(topics) > 0 && t.clients.Host == "":
 		return errors.New("azservicebus: subscribing needs Clients.Host")
 	}
-	if err := t.declareQueue(ctx, queue); err != nil {
+	if err := t.declareQueue(ctx, queue, ordered); err != nil {
 		return err
 	}
 	for _, topic := range topics {
+		if ordered {
+			if _, err := t.checkTopicOrder(ctx, topic); err != nil {
+				return err
+			}
+		}
 		if err := t.subscribe(ctx, topic, queue); err != nil {
 			return err
 		}
@@ -134,15 +143,22 @@ func (t *Transport) createEntity(ctx context.Context, create func(partitioned *b
 	return err
 }
 
-func (t *Transport) declareQueue(ctx context.Context, queue string) error {
+func (t *Transport) declareQueue(ctx context.Context, queue string, ordered bool) error {
+	var requiresSession *bool
+	if ordered {
+		requiresSession = new(true)
+	}
 	return ensure(func() error {
-		_, err := t.describe(ctx, queue)
+		existing, err := t.describe(ctx, queue)
+		if err == nil && ordered && !cloudqueue.Value(existing.RequiresSession) {
+			return errNoSessions
+		}
 		return err
 	}, func() error {
 		return t.createEntity(ctx, func(partitioned *bool) error {
 			_, err := t.clients.Admin.CreateQueue(ctx, queue, &admin.CreateQueueOptions{Properties: &admin.QueueProperties{
 				LockDuration: new(t.lockDuration()), MaxDeliveryCount: new(int32(unlimitedDeliveries)),
-				MaxSizeInMegabytes: new(int32(entityMegabytes)), EnablePartitioning: partitioned,
+				MaxSizeInMegabytes: new(int32(entityMegabytes)), EnablePartitioning: partitioned, RequiresSession: requiresSession,
 			}})
 			return err
 		})
@@ -156,7 +172,7 @@ func (t *Transport) declareTopic(ctx context.Context, topic string) error {
 	}, func() error {
 		return t.createEntity(ctx, func(partitioned *bool) error {
 			_, err := t.clients.Admin.CreateTopic(ctx, topic, &admin.CreateTopicOptions{Properties: &admin.TopicProperties{
-				MaxSizeInMegabytes: new(int32(entityMegabytes)), EnablePartitioning: partitioned,
+				MaxSizeInMegabytes: new(int32(entityMegabytes)), EnablePartitioning: partitioned, SupportOrdering: new(partitioned == nil),
 			}})
 			return err
 		})

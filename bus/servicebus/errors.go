@@ -16,11 +16,13 @@ import (
 )
 
 var (
-	errClosed    = errors.New("azservicebus: the transport is closed")
-	errThrottled = fmt.Errorf("%w: throttled", transport.ErrUnavailable)
-	errFull      = fmt.Errorf("%w: full or disabled", transport.ErrUnavailable)
-	errSessions  = errors.New("the queue requires sessions: an endpoint cannot read it, and a send to it needs bus.WithGroup")
-	errBasicTier = fmt.Errorf("azservicebus: the basic tier has no topics: %w", errors.ErrUnsupported)
+	errClosed     = errors.New("azservicebus: the transport is closed")
+	errThrottled  = fmt.Errorf("%w: throttled", transport.ErrUnavailable)
+	errFull       = fmt.Errorf("%w: full or disabled", transport.ErrUnavailable)
+	errSessions   = fmt.Errorf("the queue requires sessions, so its endpoint must be Ordered: %w", errors.ErrUnsupported)
+	errNoSessions = fmt.Errorf("azservicebus: the queue cannot keep order, because it was created without RequiresSession, which cannot be added: "+
+		"use a new queue, or empty and delete this one, and start its Ordered endpoint before any sender: %w", errors.ErrUnsupported)
+	errBasicTier = fmt.Errorf("azservicebus: the basic tier has no topics and no sessions: %w", errors.ErrUnsupported)
 	errNoAdmin   = fmt.Errorf("azservicebus: this needs Clients.Admin: %w", errors.ErrUnsupported)
 	errEmulator  = fmt.Errorf("azservicebus: the emulator cannot be managed through this address: "+
 		"list its queues and topics in its own configuration, and set NoDeclare: %w", errors.ErrUnsupported)
@@ -34,11 +36,13 @@ var (
 		azservicebus.CodeLockLost:           transport.ErrLeaseLost,
 	}
 	kindOfCondition = map[amqp.ErrCond]error{
-		amqp.ErrCondNotFound:              transport.ErrNoRoute,
-		amqp.ErrCondMessageSizeExceeded:   transport.ErrTooLarge,
-		amqp.ErrCondResourceLimitExceeded: errFull,
-		"com.microsoft:entity-disabled":   errFull,
-		"com.microsoft:server-busy":       errThrottled,
+		amqp.ErrCondNotFound:                     transport.ErrNoRoute,
+		amqp.ErrCondMessageSizeExceeded:          transport.ErrTooLarge,
+		amqp.ErrCondResourceLimitExceeded:        errFull,
+		"com.microsoft:entity-disabled":          errFull,
+		"com.microsoft:session-lock-lost":        transport.ErrLeaseLost,
+		"com.microsoft:session-cannot-be-locked": transport.ErrLeaseLost, // the SDK tried to take it again
+		"com.microsoft:server-busy":              errThrottled,
 	}
 )
 
@@ -60,6 +64,9 @@ func kindOf(err error) error {
 		if remote.Condition == amqp.ErrCondNotAllowed && wantsSession.MatchString(remote.Description) {
 			kind = errSessions
 		}
+		if remote.Condition == amqp.ErrCondNotAllowed && strings.Contains(remote.Description, "does not require sessions") {
+			kind = errNoSessions
+		}
 	}
 	if kind == nil || errors.Is(kind, transport.ErrNoRoute) && !missingOverAMQP.MatchString(err.Error()) {
 		return transport.ErrUnavailable
@@ -71,7 +78,7 @@ var wantsSession = regexp.MustCompile(`(?i)requires sessions|SessionId was not s
 
 // classify gives a messaging call's error its kind.
 func classify(err error) error {
-	if err == nil || errors.Is(err, context.Canceled) || errors.Is(err, transport.ErrDenied) {
+	if err == nil || errors.Is(err, context.Canceled) || errors.Is(err, transport.ErrDenied) || errors.Is(err, errSessionLost) {
 		return err
 	}
 	return fmt.Errorf("%w: %w", kindOf(err), err)

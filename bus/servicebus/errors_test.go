@@ -93,16 +93,6 @@ func testPartitionedBatch(f *fixture) {
 	f.wantReady(q, 3)
 }
 
-func testSessions(f *fixture) {
-	q, grouped := f.createQueue(admin.QueueProperties{RequiresSession: new(true)}), Message("a")
-	grouped.Headers[transport.GroupHeader] = "customer-7"
-	errs := f.Try(q, Message("b"), grouped)
-	WantError(f.T, errs[0], "WithGroup")
-	Must(f.T, errs[1])
-	_, err := f.OpenReceiver(f.Ctx, q.Name, 1)
-	WantError(f.T, err, "requires sessions")
-}
-
 func TestTiers(t *testing.T) {
 	for tier, partitioned := range map[string]bool{"Premium": false, "PartitionedPremium": true} {
 		f := startStandIn(t, tier).fixture(t, owner, time.Minute)

@@ -79,9 +79,6 @@ func (t *Transport) inspectQueue(ctx context.Context, found *findings, queue str
 			fmt.Sprintf("set MaxDeliveryCount to %d: claimbus keeps its own dead letters", unlimitedDeliveries))
 	}
 	found.check("the queue", settings{q.DefaultMessageTimeToLive, q.AutoDeleteOnIdle, q.LockDuration, q.Status}, t.lease)
-	if cloudqueue.Value(q.RequiresSession) {
-		found.add(false, "the queue requires sessions, which an endpoint cannot read", "create the queue without RequiresSession")
-	}
 	counts, err := t.queueCounts(ctx, queue)
 	if err == nil && counts.DeadLetterMessageCount > 0 {
 		found.add(false, fmt.Sprintf("%d messages are in Azure's dead-letter queue, and all the queue's blobs are kept until it is empty", counts.DeadLetterMessageCount),

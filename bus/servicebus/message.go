@@ -52,6 +52,9 @@ func (t *Transport) Size(_ transport.Address, e *transport.Envelope) int { retur
 func size(e *transport.Envelope) int {
 	headers := headerSize(e)
 	mirrored := 0
+	if sessionID(e) == nil {
+		mirrored = noGroupSize + headerOverhead
+	}
 	for _, property := range []*string{mirror(e, transport.CorrelationHeader), mirror(e, transport.ReplyToHeader), sessionID(e)} {
 		if property != nil {
 			mirrored += len(*property) + headerOverhead
@@ -77,7 +80,7 @@ func sessionID(e *transport.Envelope) *string {
 	switch {
 	case group == "":
 		return nil
-	case len(group) > maxSessionID || !utf8.ValidString(group):
+	case len(group) > maxSessionID || !utf8.ValidString(group) || groupOf(group) == "":
 		return new(cloudqueue.Digest(group))
 	}
 	return &group
@@ -132,7 +135,7 @@ func decode(m *azservicebus.ReceivedMessage) (transport.Envelope, error) {
 	for header, value := range map[string]string{
 		transport.CorrelationHeader: propertyText(properties.CorrelationID),
 		transport.ReplyToHeader:     cloudqueue.Value(properties.ReplyTo),
-		transport.GroupHeader:       cloudqueue.Value(properties.GroupID),
+		transport.GroupHeader:       groupOf(cloudqueue.Value(properties.GroupID)),
 		transport.EncodingHeader:    cloudqueue.Value(properties.ContentEncoding),
 	} {
 		if _, has := e.Headers[header]; has || value == "" {

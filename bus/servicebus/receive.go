@@ -26,7 +26,8 @@ var errLinkLost = errors.New("the link to Service Bus was lost")
 
 type receiver struct {
 	transport    *Transport
-	link         *azservicebus.Receiver
+	link         *azservicebus.Receiver // nil if it is ordered
+	sessions     *sessions              // nil unless it is
 	queue        string
 	aside        *asideWatcher
 	stopWatching context.CancelFunc
@@ -35,10 +36,11 @@ type receiver struct {
 	turn sync.Mutex
 }
 
-// receipt is a message and the link that it came by.
+// receipt is a message and the link or the session that it came by.
 type receipt struct {
 	message *azservicebus.ReceivedMessage
 	link    *azservicebus.Receiver
+	session *session
 }
 
 // OpenReceiver implements [transport.Transport].
@@ -57,10 +59,16 @@ func (t *Transport) OpenReceiver(ctx context.Context, queue string, _ int) (tran
 		closePromptly(func(ctx context.Context) { _ = link.Close(ctx) })
 		return nil, err
 	}
+	r := t.newReceiver(ctx, name)
+	r.link = link
+	return r, nil
+}
+
+func (t *Transport) newReceiver(ctx context.Context, name string) *receiver {
 	watching, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
 	aside := &asideWatcher{transport: t, queue: name, links: map[asidePlace]*azservicebus.Receiver{}}
 	go aside.run(watching)
-	return &receiver{transport: t, link: link, queue: name, aside: aside, stopWatching: stopWatching}, nil
+	return &receiver{transport: t, queue: name, aside: aside, stopWatching: stopWatching}
 }
 
 // peekFirst returns 1 if a link's entity has a message, locked or not.
@@ -107,6 +115,13 @@ func (r *receiver) receiveAside(ctx context.Context, limit int) []*transport.Del
 func (r *receiver) receiveQueued(ctx context.Context, limit int) ([]*transport.Delivery, error) {
 	wait, cancel := r.aside.untilFilled(ctx, queueTurn)
 	defer cancel()
+	if r.sessions != nil {
+		ds, err := r.sessions.receive(wait, limit)
+		if errors.Is(err, wait.Err()) {
+			return ds, nil
+		}
+		return ds, err
+	}
 	ds, err := r.receiveFrom(ctx, wait, r.link, limit)
 	if len(ds) > 0 || wait.Err() != nil {
 		return ds, nil
@@ -125,16 +140,19 @@ func (r *receiver) receiveFrom(ctx, wait context.Context, link *azservicebus.Rec
 	})
 	ds := make([]*transport.Delivery, len(msgs))
 	for i, m := range msgs {
-		ds[i] = r.delivery(receipt{m, link})
+		ds[i] = r.delivery(receipt{message: m, link: link})
 	}
 	return ds, err
 }
 
 func (r *receiver) delivery(held receipt) *transport.Delivery {
 	m := held.message
-	if held.link == r.link {
+	switch {
+	case held.session != nil:
+		r.transport.locks.hold(r, m, new(held.session.lockedUntil()))
+	case held.link == r.link:
 		r.transport.locks.hold(r, m, m.LockedUntil)
-	} else {
+	default:
 		delete(m.ApplicationProperties, reasonProperty)
 		delete(m.ApplicationProperties, descriptionProperty)
 	}
@@ -188,6 +206,9 @@ func (r *receiver) Settle(ctx context.Context, op transport.Op, ds []*transport.
 }
 
 func (r *receiver) settle(ctx context.Context, op transport.Op, held receipt) error {
+	if held.session != nil {
+		return held.session.settle(ctx, op, held.message)
+	}
 	switch op {
 	case transport.Ack:
 		return held.link.CompleteMessage(ctx, held.message, nil)
@@ -209,7 +230,11 @@ func (r *receiver) settle(ctx context.Context, op transport.Op, held receipt) er
 func (r *receiver) Close() error {
 	r.stopWatching()
 	closePromptly(func(ctx context.Context) {
-		_ = r.link.Close(ctx)
+		if r.sessions != nil {
+			r.sessions.close()
+		} else {
+			_ = r.link.Close(ctx)
+		}
 		r.aside.close(ctx)
 	})
 	r.transport.locks.forgetAll(r)

@@ -29,7 +29,10 @@ type sender struct {
 	link      *azservicebus.Sender
 	limit     atomic.Int64 // zero until measured
 	nextCount atomic.Pointer[time.Time]
-	used      time.Time // under Transport.mu
+	// needsSessions gives a session ID to messages with no group. A queue asks for
+	// that by refusing one. A topic would only set it aside for such a subscriber.
+	needsSessions atomic.Bool
+	used          time.Time // under Transport.mu
 }
 
 func (t *Transport) sender(name string) (*sender, error) {
@@ -90,6 +93,9 @@ func (t *Transport) Send(ctx context.Context, to transport.Address, msgs []trans
 		transport.FailAll(errs, err)
 		return
 	}
+	if to.Topic {
+		s.needsSessions.Store(true)
+	}
 	for done := 0; done < len(msgs); {
 		done += s.sendSome(ctx, msgs[done:], errs[done:])
 	}
@@ -143,11 +149,16 @@ func (s *sender) sendSome(ctx context.Context, msgs []transport.Outgoing, errs [
 		transport.FailAll(errs, classify(err))
 		return len(msgs)
 	}
-	n := s.fill(batch, limit, msgs, errs)
+	withSessions := s.needsSessions.Load()
+	n := s.fill(batch, limit, withSessions, msgs, errs)
 	if batch.NumMessages() == 0 {
 		return n
 	}
 	err = do(ctx, func() error { return s.link.SendMessageBatch(ctx, batch, nil) })
+	if !withSessions && errors.Is(classify(err), errSessions) {
+		s.needsSessions.Store(true)
+		return s.sendSome(ctx, msgs, errs)
+	}
 	oneByOne := batch.NumMessages() > 1 && mayPassSingly(err)
 	for i := range n {
 		switch {
@@ -163,13 +174,18 @@ func (s *sender) sendSome(ctx context.Context, msgs []transport.Outgoing, errs [
 
 // fill adds messages until the batch is full, and returns how many it has added
 // or failed.
-func (s *sender) fill(batch *azservicebus.MessageBatch, limit int, msgs []transport.Outgoing, errs []error) int {
+func (s *sender) fill(batch *azservicebus.MessageBatch, limit int, withSessions bool, msgs []transport.Outgoing, errs []error) int {
+	noGroup := noGroupSession(&msgs[0])
 	for i := range msgs {
 		if size(&msgs[i].Envelope) > limit {
 			errs[i] = &transport.TooLargeError{Limit: limit}
 			continue
 		}
-		err := batch.AddMessage(encode(&msgs[i]), nil)
+		m := encode(&msgs[i])
+		if withSessions && m.SessionID == nil {
+			m.SessionID = &noGroup
+		}
+		err := batch.AddMessage(m, nil)
 		if errors.Is(err, azservicebus.ErrMessageTooLarge) {
 			if batch.NumMessages() > 0 {
 				return i

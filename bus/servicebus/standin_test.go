@@ -137,6 +137,7 @@ type conditions struct {
 	Attach               *amqpFault  `json:"attach,omitempty"`
 	Transfers            []amqpFault `json:"transfers,omitempty"` // one for each of the next sends
 	Management           *httpFault  `json:"management,omitempty"`
+	LoseSessions         bool        `json:"loseSessions"` // ends every session's lock now
 	DeleteAfterFirstPage bool        `json:"deleteAfterFirstPage"`
 }
 

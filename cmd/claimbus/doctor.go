@@ -16,6 +16,7 @@ import (
 
 type doctorCommand struct {
 	Queues     []string     `arg:"" optional:"" name:"queue" help:"Queues whose settings to check, besides those that have a mark."`
+	Ordered    []string     `sep:"none" placeholder:"QUEUE" help:"A queue whose endpoint is Ordered, to check that it can keep order. May be repeated."`
 	NoDeclare  bool         `help:"Create nothing on the broker, and so skip the round trip."`
 	StaleAfter cli.Duration `placeholder:"D" default:"7d" help:"Warn of a mark that is older (default: ${default})."`
 	Timeout    cli.Duration `placeholder:"D" default:"30s" help:"The longest wait for each check (default: ${default})."`
@@ -80,7 +81,7 @@ func (c *doctorCommand) Run(ctx context.Context, env *cli.Env) error {
 	brokerWorks := e.tryOut(ctx, t)
 	e.inspect(ctx, "store settings", store.Inspect)
 	e.checkStore(ctx, ledger.Of(b.DataBus()))
-	queues := slices.Concat(c.Queues, e.checkMarks(ctx, b, brokerWorks))
+	queues := slices.Concat(c.Queues, c.Ordered, e.checkMarks(ctx, b, brokerWorks))
 	if inspector, ok := b.Transport().(transport.Inspector); brokerWorks {
 		slices.Sort(queues)
 		for _, queue := range slices.Compact(queues) {
@@ -91,11 +92,26 @@ func (c *doctorCommand) Run(ctx context.Context, env *cli.Env) error {
 				return inspector.Inspect(ctx, queue)
 			})
 		}
+		for _, queue := range c.Ordered {
+			e.inspect(ctx, "order of "+queue, func(ctx context.Context) ([]blobstore.Finding, error) {
+				return inspectOrder(ctx, b.Transport(), queue)
+			})
+		}
 	}
 	if e.failures > 0 {
 		return errors.Join(fmt.Errorf("%s failed", cli.Count(e.failures, "check")), ctx.Err())
 	}
 	return ctx.Err()
+}
+
+func inspectOrder(ctx context.Context, t transport.Transport, queue string) ([]blobstore.Finding, error) {
+	if _, ok := t.(transport.Orderer); !ok {
+		return nil, errNoOrder
+	}
+	if planner, ok := t.(transport.OrderPlanner); ok {
+		return planner.InspectOrder(ctx, queue)
+	}
+	return nil, nil
 }
 
 func (e *examination) report(c check) {

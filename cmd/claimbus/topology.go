@@ -16,6 +16,7 @@ import (
 type topologyCommand struct {
 	Queue   string   `arg:"" help:"The endpoint's queue."`
 	Topics  []string `name:"topic" sep:"none" placeholder:"TOPIC" help:"A topic that it subscribes to. May be repeated."`
+	Ordered bool     `help:"The endpoint is Ordered."`
 	NoMarks bool     `help:"Write nothing to the store."`
 }
 
@@ -34,11 +35,7 @@ func (c *topologyCommand) Run(ctx context.Context, env *cli.Env) error {
 	if err != nil {
 		return err
 	}
-	planner, ok := t.(transport.Planner)
-	if !ok {
-		return errors.New("this transport cannot describe its topology")
-	}
-	resources, err := planner.Topology(c.Queue, c.Topics)
+	resources, err := c.plan(t)
 	if err != nil {
 		return err
 	}
@@ -62,6 +59,22 @@ func (c *topologyCommand) Run(ctx context.Context, env *cli.Env) error {
 		env.Err.Line("The store now keeps these topics' blobs for the queue. To undo that: claimbus marks forget")
 	}
 	return nil
+}
+
+var errNoOrder = errors.New("this transport cannot keep order")
+
+func (c *topologyCommand) plan(t transport.Transport) ([]transport.Resource, error) {
+	if _, ok := t.(transport.Orderer); c.Ordered && !ok {
+		return nil, errNoOrder
+	}
+	if planner, ok := t.(transport.OrderPlanner); c.Ordered && ok {
+		return planner.OrderedTopology(c.Queue, c.Topics)
+	}
+	planner, ok := t.(transport.Planner)
+	if !ok {
+		return nil, errors.New("this transport cannot describe its topology")
+	}
+	return planner.Topology(c.Queue, c.Topics)
 }
 
 func (c *topologyCommand) markTopics(ctx context.Context, env *cli.Env, t transport.Transport) error {

@@ -84,3 +84,14 @@ func (c *Client) RoundTrips(queue transport.Address, sizes ...int) {
 		missing = slices.DeleteFunc(missing, func(size int) bool { return size == len(got.Text) })
 	}
 }
+
+// RunOrdered runs an ordered endpoint that is expected to fail.
+func (c *Client) RunOrdered(queue string, noDeclare bool) error {
+	c.T.Helper()
+	b, err := bus.Open(c.Ctx, bus.Config{Transport: c.Transport, Store: memstore.New(), NoDeclare: noDeclare})
+	Must(c.T, err)
+	defer func() { _ = b.Close() }()
+	ep := b.Endpoint(queue, bus.EndpointConfig{Ordered: true})
+	bus.Handle(ep, func(context.Context, *bus.Message[Note]) error { return nil })
+	return ep.Run(c.Ctx)
+}

@@ -109,6 +109,15 @@ func (c *Client) From(queue transport.Address) Receiver {
 	return Receiver{Receiver: r, c: c}
 }
 
+// InOrderFrom is From for an ordered receiver.
+func (c *Client) InOrderFrom(queue transport.Address) Receiver {
+	c.T.Helper()
+	r, err := c.Transport.(transport.Orderer).OpenOrderedReceiver(c.Ctx, queue.Name, 1)
+	Must(c.T, err)
+	c.T.Cleanup(func() { _ = r.Close() })
+	return Receiver{Receiver: r, c: c}
+}
+
 // Next waits for one message.
 func (r Receiver) Next() *transport.Delivery {
 	r.c.T.Helper()

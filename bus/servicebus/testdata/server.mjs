@@ -10,6 +10,8 @@
 //   [suspend]     entity-suspend.md
 //   [limits]      includes/common-limits.md and includes/tier-limits.md
 //   [partitions]  service-bus-partitioning.md and enable-partitions-premium.md
+//   [sessions]    message-sessions.md
+//   [operations]  service-bus-amqp-request-response.md
 //   [rights]      service-bus-sas.md, "Rights required for Service Bus operations"
 //   [exceptions]  service-bus-messaging-exceptions.md
 //   [management]  service-bus-resource-manager-exceptions.md
@@ -18,7 +20,9 @@
 //
 //   [java]        Azure/azure-sdk-for-java, ExceptionUtil.java and issue 36050
 //   [dotnet]      Azure/azure-sdk-for-net, HttpRequestAndResponse.cs and issue 24289
-//   [go]          Azure/azure-sdk-for-go, azservicebus/internal/atom/entity_manager.go
+//   [go]          Azure/azure-sdk-for-go, azservicebus/internal/atom/entity_manager.go,
+//                 and session_receiver.go for how a link asks for a session
+//   [mismatch]    danielgerlag/workflow-core, issue 1217, which quotes the service
 //
 // A text marked "ours" has no source, though its rule has. Locks may be shorter
 // here than Azure allows, so that tests are quick.
@@ -32,6 +36,7 @@ const [amqpPort, httpPort, key, tier] = process.argv.slice(1);
 const entities = new Map(); // by path, in lower case
 const locks = new Map(); // by token, in hex
 const links = new Set(); // those to entities
+const awaitingSessions = new Set();
 const calls = []; // each check of a right
 let lastSequence = 0;
 
@@ -160,6 +165,39 @@ function unlock(token, outcome) {
   return true;
 }
 
+// A session's lock covers its messages. If it expires they count as delivered, and
+// if the session is closed they do not. [sessions]
+function endSession(link, outcome) {
+  if (link.sessionId === undefined || link.sessionEnded) return;
+  link.sessionEnded = true;
+  for (const [token, lock] of locks) if (lock.link === link) unlock(token, outcome);
+  link.entity.sessions.delete(link.sessionId);
+}
+
+function expireSession(link) {
+  endSession(link, "expired");
+  if (link.is_open()) link.close({ condition: "com.microsoft:session-lock-lost", description: "The session lock has expired." }); // [exceptions], ours
+}
+
+// A link waits for a session that has a message and no receiver. [sessions] [go]
+function grantSessions() {
+  for (const waiter of awaitingSessions) {
+    const { link, entity, wanted, until, answer } = waiter;
+    const isFree = (stored) => isDue(stored) && !entity.sessions.has(stored.message.group_id);
+    const id = wanted ?? [...entity.messages].find(isFree)?.message.group_id;
+    if (id === undefined && Date.now() < until && link.is_remote_open()) continue;
+    awaitingSessions.delete(waiter);
+    if (!link.is_remote_open()) answer();
+    else if (id === undefined) answer({ condition: "com.microsoft:timeout", description: "No session became available." }); // [go], ours
+    else if (entity.sessions.has(id)) answer({ condition: "com.microsoft:session-cannot-be-locked", description: "The session is locked." }); // [go], ours
+    else {
+      entity.sessions.set(id, link);
+      Object.assign(link, { sessionId: id, lockedUntil: Date.now() + millis(entity.settings.LockDuration) });
+      answer();
+    }
+  }
+}
+
 function remove(entity) {
   subscriptionsOf(entity).forEach(remove);
   entities.delete(entity.path);
@@ -171,6 +209,7 @@ function expire() {
   const now = Date.now();
   for (const [token, lock] of locks) if (lock.until <= now) unlock(token, "expired");
   for (const entity of entities.values()) {
+    for (const link of entity.sessions.values()) if (link.lockedUntil <= now) expireSession(link);
     if (!entity.settings.ForwardTo && now - entity.used > millis(entity.settings.AutoDeleteOnIdle)) remove(entity);
     for (const stored of entity.messages) {
       if (stored.locked || stored.expires > now) continue;
@@ -181,6 +220,7 @@ function expire() {
 }
 
 function deliver() {
+  grantSessions();
   for (const link of links) {
     if (!link.is_open()) links.delete(link);
     if (!link.pile || !mayReceive(link.entity)) continue;
@@ -188,11 +228,12 @@ function deliver() {
       // rhea spends credit only when it writes.
       if (!link.is_open() || link.credit <= link.queued - link.delivery_count) break;
       if (stored.locked || !isDue(stored)) continue;
+      if (link.sessionId !== undefined && stored.message.group_id !== link.sessionId) continue;
       const token = randomBytes(16);
       const until = Date.now() + millis(link.entity.settings.LockDuration);
       stored.locked = true;
       link.entity.used = Date.now();
-      locks.set(token.toString("hex"), { entity: link.entity, pile: link.pile, stored, until });
+      locks.set(token.toString("hex"), { entity: link.entity, pile: link.pile, stored, link, until: link.sessionId === undefined ? until : Infinity });
       // The tag is the token in the byte order of a .NET GUID.
       const tag = Buffer.from([3, 2, 1, 0, 5, 4, 7, 6, 8, 9, 10, 11, 12, 13, 14, 15].map((i) => token[i]));
       const message = { ...stored.message, delivery_count: stored.deliveries, message_annotations: { "x-opt-locked-until": new Date(until) } };
@@ -211,6 +252,7 @@ setInterval(() => {
 
 const container = rhea.create_container({ autoaccept: false, autosettle: false, treat_modified_as_released: false });
 container.sasl_server_mechanisms.enable_anonymous();
+const sessionFilter = "com.microsoft:session-filter"; // [go]
 const isNode = (address) => address === "$cbs" || address.endsWith("/$management");
 
 // locate finds the entity at an address, and which of its messages that means. [dead]
@@ -227,29 +269,53 @@ function attachRefusal(link, { path, entity, pile }, right) {
   if (entity.faults.attach) return entity.faults.attach;
   if (right === "Send" || pile === entity.dead) return undefined;
   if (entity.kind === "Topic" || entity.settings.ForwardTo) return notAllowed("This entity cannot have a receiver."); // [forwarding], ours
-  if (isOn(entity, "RequiresSession")) return notAllowed("An entity that requires sessions needs a session receiver."); // ours
+  const [required, asked] = [isOn(entity, "RequiresSession"), sessionFilter in (link.source.filter ?? {})];
+  if (required && !asked) return notAllowed("An entity that requires sessions needs a session receiver."); // ours
+  if (asked && !required) return notAllowed("A sessionful message receiver cannot be created on an entity that does not require sessions."); // [mismatch]
   return mayReceive(entity) ? undefined : disabled(path);
 }
 
 function attach(link, address, right) {
-  if (!isNode(address)) {
-    const place = locate(address);
-    const refused = attachRefusal(link, place, right);
-    if (refused) return link.close(refused);
+  if (isNode(address)) return open(link, undefined, right);
+  const place = locate(address);
+  const refused = attachRefusal(link, place, right);
+  if (refused) return link.close(refused);
+  if (right === "Send" || !(sessionFilter in (link.source.filter ?? {}))) return open(link, place, right);
+
+  // rhea would answer the attach at once.
+  link._process = () => {};
+  const answer = (error) => {
+    delete link._process;
+    if (error || link.sessionId === undefined) link.close(error);
+    else open(link, place, right);
+    link.connection._register();
+  };
+  const until = Date.now() + (link.properties?.["com.microsoft:timeout"] ?? 60_000);
+  awaitingSessions.add({ link, entity: place.entity, wanted: link.source.filter[sessionFilter]?.value ?? undefined, until, answer });
+  grantSessions();
+}
+
+function open(link, place, right) {
+  if (place) {
     Object.assign(link, { entity: place.entity, pile: right === "Listen" && place.pile, queued: 0 });
     link.local.attach.max_message_size = sizeLimit(place.entity);
     links.add(link);
   }
   const { snd_settle_mode, rcv_settle_mode, source, target } = link.remote.attach;
   Object.assign(link.local.attach, { snd_settle_mode, rcv_settle_mode });
-  link.set_source({ address: source?.address });
+  link.set_source({ address: source?.address, filter: link.sessionId && { [sessionFilter]: rhea.types.wrap_described(link.sessionId, 0x137000000c) } });
   link.set_target({ address: target?.address });
 }
 
 container.on("receiver_open", ({ receiver }) => attach(receiver, receiver.target.address, "Send"));
 container.on("sender_open", ({ sender }) => attach(sender, sender.source.address, "Listen"));
 container.on("sendable", deliver);
-container.on("disconnected", ({ connection }) => connection.each_link((link) => links.delete(link)));
+container.on("sender_close", ({ sender }) => endSession(sender, "released"));
+// A session of a client that has gone stays locked until its lock expires.
+container.on("disconnected", ({ connection }) => {
+  connection.each_link((link) => links.delete(link));
+  for (const waiter of awaitingSessions) if (waiter.link.connection === connection) awaitingSessions.delete(waiter);
+});
 for (const event of ["error", "protocol_error"]) container.on(event, (error) => console.error(error));
 
 for (const outcome of ["accepted", "modified", "released"]) {
@@ -281,6 +347,13 @@ function answerRequest(connection, address, { application_properties: { operatio
     return [connection.rule ? 202 : 401];
   }
   if (operation === "com.microsoft:peek-message") return peek(locate(address), body);
+  if (operation === "com.microsoft:renew-session-lock") { // [operations]
+    const { entity } = locate(address);
+    const holder = entity?.sessions.get(body["session-id"]);
+    if (holder?.connection !== connection) return [410];
+    holder.lockedUntil = Date.now() + millis(entity.settings.LockDuration);
+    return [200, { expiration: new Date(holder.lockedUntil) }];
+  }
   const token = body["lock-tokens"][0].toString("hex");
   const lock = locks.get(token);
   if (!lock) return [410];
@@ -350,6 +423,9 @@ function settingsRefusal({ kind, settings, topic }) {
   if (tier === "Basic" && kind !== "Queue") {
     return badRequest("The property 'Topics' cannot be set because the namespace 'test' is using the 'Basic' Tier."); // [management]
   }
+  if (tier === "Basic" && isOn({ settings }, "RequiresSession")) {
+    return badRequest("The property 'RequiresSession' cannot be set because the namespace 'test' is using the 'Basic' Tier."); // [sessions] [management]
+  }
   if (millis(settings.LockDuration ?? "PT0S") > 5 * 60_000) return badRequest("The supplied lock time exceeds the allowed maximum of '5' minutes."); // [management]
   if (millis(settings.AutoDeleteOnIdle) < 5 * 60_000) return badRequest("AutoDeleteOnIdle is under 5 minutes."); // [expiry], ours
   if (topic) {
@@ -372,7 +448,7 @@ function put(path, topic, body, existing) {
   if (tier === "Basic") settings.DefaultMessageTimeToLive = "P14D";
   const refused = settingsRefusal({ kind, settings, topic });
   if (refused) return refused;
-  const entity = existing ?? { path, kind, topic, messages: new Set(), dead: new Set(), seen: new Set(), faults: {}, ballast: 0 };
+  const entity = existing ?? { path, kind, topic, messages: new Set(), dead: new Set(), seen: new Set(), sessions: new Map(), faults: {}, ballast: 0 };
   entities.set(path, Object.assign(entity, { settings, used: Date.now() }));
   forward(entity);
   return [existing ? 200 : 201, entry(entity)];
@@ -408,11 +484,12 @@ function manage({ method, headers }, path, query, body) {
 function control(path, body) {
   if (path === "$test/calls") return [200, JSON.stringify(calls.filter(({ rule }) => rule === body))];
   const entity = entities.get(path.replace("$test/entities/", ""));
-  const { freeBytes, idleMinutes = 0, ...faults } = JSON.parse(body);
+  const { freeBytes, idleMinutes = 0, loseSessions, ...faults } = JSON.parse(body);
   entity.ballast = 0;
   if (freeBytes !== undefined) entity.ballast = entity.settings.MaxSizeInMegabytes * 2 ** 20 - bytesIn(entity) - freeBytes;
   entity.used -= idleMinutes * 60_000;
   entity.faults = faults;
+  if (loseSessions) entity.sessions.forEach(expireSession);
   expire();
   return [200];
 }
