@@ -1,6 +1,7 @@
 package deadletter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,7 +51,7 @@ func (b *Box) Edit(ctx context.Context, via *bus.Bus, key string, e Edit, o Opti
 		return nothing, err
 	}
 	letter := func(yield func(Letter, error) bool) { yield(m.Letter, nil) }
-	return b.change(ctx, o.action(ledger.Edited, d.describe(m)), letter, o, func(ctx context.Context, l Letter) error {
+	result, err := b.change(ctx, o.action(ledger.Edited, d.describe(m)), letter, o, func(ctx context.Context, l Letter) error {
 		if err := (&brokerCheck{via: via}).allows(ctx, l); err != nil {
 			return err
 		}
@@ -64,6 +65,10 @@ func (b *Box) Edit(ctx context.Context, via *bus.Bus, key string, e Edit, o Opti
 			return b.archive(ctx, l, e.Keep)
 		})
 	})
+	if result.Failed > 0 {
+		err = cmp.Or(errors.Unwrap(err), err) // without the counts, as there is one letter
+	}
+	return result, err
 }
 
 // draft is a corrected message.

@@ -52,6 +52,7 @@ type pass struct {
 	json   bool
 	table  *cli.Printer // lists the letters for a person, if not nil
 	each   func(deadletter.Letter)
+	note   string // for the record, in the place of the filter
 }
 
 func (c change) run(ctx context.Context, env *cli.Env, filter deadletter.Filter, p pass) (deadletter.Result, error) {
@@ -59,7 +60,7 @@ func (c change) run(ctx context.Context, env *cli.Env, filter deadletter.Filter,
 		p.done = "would be " + p.done
 	}
 	table, unseen := newLetterTable(p.table), selection{Letters: slices.Concat(filter.IDs, filter.Keys), Limit: c.Limit}.unseen()
-	result, err := p.act(ctx, filter, deadletter.Options{Rate: c.Rate, DryRun: p.dryRun, Each: func(l deadletter.Letter, err error) {
+	result, err := p.act(ctx, filter, deadletter.Options{Rate: c.Rate, DryRun: p.dryRun, Note: p.note, Each: func(l deadletter.Letter, err error) {
 		unseen.saw(l)
 		if err == nil && p.each != nil {
 			p.each(l)
@@ -81,6 +82,7 @@ func (c change) run(ctx context.Context, env *cli.Env, filter deadletter.Filter,
 	if !env.JSON {
 		env.Out.Line("%s %s", cli.Count(result.Done, "letter"), p.done)
 	}
+	env.Err.Unrecorded(result)
 	if err == nil {
 		err = unseen.err()
 	}
@@ -111,6 +113,7 @@ func (c change) destroy(ctx context.Context, env *cli.Env, filter deadletter.Fil
 		return err
 	}
 	p.json = env.JSON
+	p.note = filter.String()
 	_, failure := c.run(ctx, env, deadletter.Filter{Keys: shown}, p)
 	return errors.Join(err, failure)
 }
@@ -137,7 +140,7 @@ func (c *replayCommand) Run(ctx context.Context, env *cli.Env) error {
 	}
 	var via *bus.Bus
 	if !c.DryRun {
-		via, err = c.connect(ctx, env, store)
+		via, err = connect(ctx, env, store, c.Rate)
 		if err != nil {
 			return err
 		}
@@ -151,11 +154,11 @@ func (c *replayCommand) Run(ctx context.Context, env *cli.Env) error {
 }
 
 // connect creates nothing: on the wrong broker, a new queue would swallow the letters.
-func (c *replayCommand) connect(ctx context.Context, env *cli.Env, store *blobstore.Store) (*bus.Bus, error) {
+func connect(ctx context.Context, env *cli.Env, store *blobstore.Store, rate float64) (*bus.Bus, error) {
 	if err := cli.CheckExists(env.Transport); err != nil && env.Transport != "" {
 		return nil, fmt.Errorf("%w: check --transport", err)
 	}
-	b, err := env.OpenBus(ctx, bus.Config{Store: store, NoDeclare: true, RecoveryRate: c.Rate})
+	b, err := env.OpenBus(ctx, bus.Config{Store: store, NoDeclare: true, RecoveryRate: rate})
 	if err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ type deadCommands struct {
 	Show    showCommand    `cmd:"" help:"Show one letter, and restore its payload."`
 	Analyze analyzeCommand `cmd:"" help:"Group dead letters by cause."`
 	Replay  replayCommand  `cmd:"" help:"Send letters to their endpoints again."`
+	Edit    editCommand    `cmd:"" help:"Correct one letter, and replay it."`
 	Archive archiveCommand `cmd:"" help:"Put letters aside, to be deleted later."`
 	Discard discardCommand `cmd:"" help:"Delete letters for good."`
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
-	"strings"
 
 	"github.com/claimbus/claimbus/cmd/internal/cli"
 	"github.com/claimbus/claimbus/databus"
@@ -172,6 +170,6 @@ func (c *adoptCommand) Run(ctx context.Context, env *cli.Env) error {
 // queueName undoes databus.Queue for a holder, unless that had to cut the name.
 func queueName(destination databus.Destination) (string, bool) {
 	destination = databus.Destination(ledger.Holder(destination).Base())
-	name, err := url.PathUnescape(strings.ReplaceAll(strings.TrimPrefix(string(destination), "queue."), "~", "%"))
-	return name, err == nil && databus.Queue(name) == destination
+	name, whole := destination.Name()
+	return name, whole && !destination.IsTopic()
 }

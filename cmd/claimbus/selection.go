@@ -19,6 +19,7 @@ type selection struct {
 	Endpoint  nonEmpty     `group:"Selection:" placeholder:"QUEUE" help:"Letters of this endpoint."`
 	Type      nonEmpty     `group:"Selection:" placeholder:"TYPE" help:"Letters of this message type."`
 	Error     nonEmpty     `group:"Selection:" placeholder:"REGEXP" help:"Letters whose last error matches."`
+	Header    headers      `group:"Selection:" sep:"none" placeholder:"NAME=VALUE" help:"Letters with this header. Repeat it for more."`
 	Reason    nonEmpty     `group:"Selection:" placeholder:"REASON" help:"Letters with this reason, such as permanent or attempts-exhausted."`
 	State     nonEmpty     `group:"Selection:" placeholder:"STATE" help:"dead or review. Letters in review are changed only if this or an ID asks for them."`
 	OlderThan cli.Duration `group:"Selection:" placeholder:"D" help:"Letters that died longer ago."`
@@ -39,10 +40,34 @@ func (n *nonEmpty) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// headers is the values of a --header flag.
+type headers []string
+
+// asMap returns nil if there are none.
+func (h headers) asMap() (byName map[string]string, err error) {
+	for _, pair := range h {
+		name, value, ok := strings.Cut(pair, "=")
+		if _, repeated := byName[name]; repeated {
+			return nil, cli.Usagef("--header has %q twice", name)
+		} else if !ok || name == "" {
+			return nil, cli.Usagef("--header takes NAME=VALUE")
+		}
+		if byName == nil {
+			byName = map[string]string{}
+		}
+		byName[name] = value
+	}
+	return byName, nil
+}
+
 func (s selection) filter() (f deadletter.Filter, err error) {
 	f = deadletter.Filter{
 		Endpoint: string(s.Endpoint), Type: string(s.Type), Reason: string(s.Reason), State: ledger.State(s.State),
 		OlderThan: s.OlderThan.Duration, NewerThan: s.NewerThan.Duration, Archived: s.Archived,
+	}
+	f.Headers, err = s.Header.asMap()
+	if err != nil {
+		return f, err
 	}
 	for _, name := range s.Letters {
 		if _, isKey := ledger.ParseLetterKey(name); isKey {
@@ -71,7 +96,7 @@ func (s selection) filter() (f deadletter.Filter, err error) {
 }
 
 func (s selection) everything() bool {
-	return len(s.Letters) == 0 && s.Endpoint+s.Type+s.Error+s.Reason+s.State == "" &&
+	return len(s.Letters)+len(s.Header) == 0 && s.Endpoint+s.Type+s.Error+s.Reason+s.State == "" &&
 		s.OlderThan.Duration == 0 && s.NewerThan.Duration == 0 && s.Limit == nil
 }
 

@@ -20,12 +20,13 @@ const stdinPath = "-"
 
 type sendCommand struct {
 	Queue          string       `arg:"" help:"The queue, which is created if it is missing."`
-	Files          []string     `arg:"" name:"file" help:"The files, of any size. - is standard input."`
+	Files          []string     `arg:"" optional:"" name:"file" help:"The files, of any size. - is standard input."`
 	Name           string       `help:"The name to send the one file under. Required with -."`
 	MaxMessageSize cli.Size     `placeholder:"SIZE" help:"The most to give the broker in one message (default: its limit, up to 1MiB)."`
 	Retention      cli.Duration `placeholder:"D" help:"The least time for which the store keeps a file (default: 14d)."`
 	Wait           cli.Duration `placeholder:"D" default:"1m" help:"How long to wait for a broker that is down (default: ${default})."`
 	NoDeclare      bool         `help:"Create nothing on the broker."`
+	typedMessage
 }
 
 func (*sendCommand) Help() string {
@@ -35,11 +36,18 @@ Examples:
 
     claimbus send scans scan-1.tiff scan-2.tiff
     claimbus send scans big.iso --max-message-size 64KiB --retention 30d
-    pg_dump shop | claimbus send backups - --name shop.sql`
+    pg_dump shop | claimbus send backups - --name shop.sql
+    claimbus send orders --type PlaceOrder --body order.json --header tenant=acme`
 }
 
 func (c *sendCommand) Validate() error {
 	switch {
+	case c.typedMessage.isSet() && (c.Type == "" || c.Body == ""):
+		return errors.New("a message other than a file needs both --type and --body")
+	case c.typedMessage.isSet() && (len(c.Files) > 0 || c.Name != ""):
+		return errors.New("give either files, or --type and --body")
+	case !c.typedMessage.isSet() && len(c.Files) == 0:
+		return errors.New("name the files to send, or give --type and --body")
 	case c.Name != "" && len(c.Files) > 1:
 		return errors.New("--name takes one file")
 	case c.Name == "" && slices.Contains(c.Files, stdinPath):
@@ -53,16 +61,16 @@ func (c *sendCommand) Validate() error {
 }
 
 func (c *sendCommand) Run(ctx context.Context, env *cli.Env) error {
+	if c.typedMessage.isSet() {
+		return c.sendTyped(ctx, env)
+	}
 	// A typo in the last name must not leave the job half done.
 	for _, path := range c.Files {
 		if err := checkSource(path); err != nil {
 			return fmt.Errorf("nothing was sent: %w", err)
 		}
 	}
-	b, err := env.OpenBus(ctx, bus.Config{
-		MaxMessageSize: int(min(c.MaxMessageSize.Bytes, math.MaxInt32)), Retention: c.Retention.Duration, NoDeclare: c.NoDeclare,
-		ShutdownTimeout: abandonAfter,
-	})
+	b, err := c.openBus(ctx, env)
 	if err != nil {
 		return err
 	}
@@ -79,6 +87,12 @@ func (c *sendCommand) Run(ctx context.Context, env *cli.Env) error {
 	}
 	sweepEmbedded(ctx, env, b)
 	return nil
+}
+
+func (c *sendCommand) openBus(ctx context.Context, env *cli.Env) (*bus.Bus, error) {
+	return env.OpenBus(ctx, bus.Config{
+		MaxMessageSize: int(min(c.MaxMessageSize.Bytes, math.MaxInt32)), Retention: c.Retention.Duration, NoDeclare: c.NoDeclare,
+	})
 }
 
 func checkSource(path string) error {

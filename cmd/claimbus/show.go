@@ -44,7 +44,7 @@ func (c *showCommand) Run(ctx context.Context, env *cli.Env) error {
 	if err != nil {
 		return err
 	}
-	key, err := c.find(ctx, box)
+	key, err := findLetter(ctx, box, c.Letter, c.Endpoint)
 	if err != nil {
 		return err
 	}
@@ -66,20 +66,29 @@ func (c *showCommand) Run(ctx context.Context, env *cli.Env) error {
 	return err
 }
 
-func (c *showCommand) find(ctx context.Context, box *deadletter.Box) (key string, err error) {
-	named := selection{Letters: []string{c.Letter}, Endpoint: c.Endpoint}
+// findLetter turns an ID into a key. A dead letter goes before archived ones, such
+// as the originals of its edits.
+func findLetter(ctx context.Context, box *deadletter.Box, name string, endpoint nonEmpty) (key string, err error) {
+	named := selection{Letters: []string{name}, Endpoint: endpoint}
 	filter, err := named.filter()
 	if err != nil {
 		return "", err
 	}
-	var keys []string
+	var keys, archived []string
 	for letter, err := range box.List(ctx, filter) {
 		if isUnreadable(err) {
 			return "", fmt.Errorf("%w\n%w", err, cli.Unreadable(1))
 		} else if err != nil {
 			return "", err
 		}
-		keys = append(keys, letter.Key)
+		if letter.ArchivedUntil.IsZero() {
+			keys = append(keys, letter.Key)
+		} else {
+			archived = append(archived, letter.Key)
+		}
+	}
+	if keys == nil {
+		keys = archived
 	}
 	switch len(keys) {
 	case 0:

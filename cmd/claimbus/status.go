@@ -3,23 +3,22 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
-	"time"
+	"slices"
 
+	"github.com/claimbus/claimbus/bus/ops"
 	"github.com/claimbus/claimbus/cmd/internal/cli"
-	"github.com/claimbus/claimbus/databus/janitor"
-	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 type statusCommand struct {
 	MaxDead       uint32       `placeholder:"N" help:"Alert above this many dead letters (default: 0)."`
+	MaxUnread     uint32       `placeholder:"N" help:"Alert above this many messages in a queue whose endpoint is not running (default: 0)."`
 	MaxHeld       cli.Size     `placeholder:"SIZE" help:"Alert if more than this is held past its retention."`
 	JanitorWithin cli.Duration `placeholder:"D" default:"26h" help:"Alert if the janitor has not run for this long (default: ${default})."`
 	cli.Existing
 }
 
 func (*statusCommand) Help() string {
-	return `It only reads, needs no broker and no keyset, and exits with 1 if there is an alert.
+	return `It only reads, needs no keyset, and exits with 1 if there is an alert. With a broker, it also finds backlogs.
 
 Examples:
 
@@ -28,41 +27,49 @@ Examples:
 }
 
 type status struct {
-	Alerts           []string         `json:"alerts"`
-	DeadLetters      janitor.Amount   `json:"deadLetters"`
-	OldestDeadLetter time.Time        `json:"oldestDeadLetter,omitzero"`
-	ArchivedLetters  janitor.Amount   `json:"archivedLetters"`
-	Held             janitor.Amount   `json:"held"`
-	Holders          []janitor.Holder `json:"holders"`
-	Deletable        janitor.Amount   `json:"deletable"`
-	LastSweep        *ledger.Sweep    `json:"lastSweep"`
+	Alerts   []string `json:"alerts"`
+	Warnings []string `json:"warnings"`
+	ops.Status
+	// Stored and Waiting are null where they could not be read.
+	Stored  *ops.Amount `json:"stored"`
+	Waiting ops.Count   `json:"waiting"`
 }
 
 func (c *statusCommand) Run(ctx context.Context, env *cli.Env) error {
-	store, err := c.OpenStore(ctx, env)
+	system, err := c.OpenSystem(ctx, env, ops.Config{})
 	if err != nil {
 		return err
 	}
-	report, _ := janitor.Sweep(ctx, store, janitor.Config{DryRun: true}) // its errors are in the report
+	s := status{Alerts: []string{}, Warnings: []string{}, Waiting: ops.Unknown}
+	s.Status, err = system.Status(ctx, ops.Limits{
+		MaxDead: int64(c.MaxDead), MaxHeld: c.MaxHeld.Bytes, JanitorWithin: c.JanitorWithin.Duration, NoJanitor: env.Embedded,
+	})
+	if err != nil {
+		return err
+	}
+	c.addQueues(ctx, system, &s, env.Embedded)
+	progress := newFolderProgress()
+	stored, err := system.Stored(ctx, progress.ofUsage)
+	progress.clear()
+	if err == nil {
+		s.Stored = &stored
+	} else {
+		s.warn(ops.AboutStorage, err)
+	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	s := status{
-		Alerts: append([]string{}, report.Errors...), DeadLetters: report.DeadLetters, OldestDeadLetter: report.OldestDeadLetter,
-		ArchivedLetters: report.ArchivedLetters, Held: report.Held, Holders: report.Holders, Deletable: report.Deleted.Blobs,
+	for _, p := range s.Problems {
+		if p.Severity == ops.Alert {
+			s.Alerts = append(s.Alerts, cli.Redact(p.String()))
+		} else {
+			s.Warnings = append(s.Warnings, cli.Redact(p.String()))
+		}
 	}
-	records := ledger.New(store, nil)
-	s.Alerts = append(s.Alerts, mixUps(ctx, records)...)
-	if last, found, err := records.LastSweep(ctx); err != nil {
-		s.Alerts = append(s.Alerts, err.Error())
-	} else if found {
-		s.LastSweep = &last
-	}
-	s.Alerts = append(s.Alerts, c.alerts(s, env.Embedded)...)
 	if env.JSON {
 		env.Out.JSON(s)
 	} else {
-		s.print(env.Out, report)
+		s.print(env.Out)
 	}
 	if len(s.Alerts) > 0 {
 		return errors.New(cli.Count(len(s.Alerts), "alert"))
@@ -70,62 +77,59 @@ func (c *statusCommand) Run(ctx context.Context, env *cli.Env) error {
 	return nil
 }
 
-// mixUps finds a second store or a second broker.
-func mixUps(ctx context.Context, records *ledger.Ledger) (alerts []string) {
-	if err := records.Refusal(ctx); err != nil {
-		alerts = append(alerts, err.Error())
-	}
-	marks, _ := records.Marks(ctx, "") // the sweep reports those that matter and cannot be read
-	latest := map[ledger.Mark]ledger.Mark{}
-	readerOf := func(m ledger.Mark) ledger.Mark {
-		return ledger.Mark{Destination: m.Destination, Holder: m.Holder.Base()}
-	}
-	for _, m := range marks {
-		if other, found := latest[readerOf(m)]; m.Broker.ID != "" && (!found || m.CaughtUp.After(other.CaughtUp)) {
-			latest[readerOf(m)] = m
-		}
-	}
-	for _, m := range marks {
-		if err := m.Foreign(latest[readerOf(m)].Broker); err != nil {
-			alerts = append(alerts, err.Error())
-		}
-	}
-	return alerts
+func (s *status) warn(topic ops.Topic, err error) {
+	s.Problems = append(s.Problems, ops.Problem{Severity: ops.Warning, Topic: topic, Text: err.Error()})
 }
 
-func (c *statusCommand) alerts(s status, sweepsItself bool) (alerts []string) {
-	if s.DeadLetters.Count > int64(c.MaxDead) {
-		alerts = append(alerts, cli.Count(s.DeadLetters.Count, "dead letter")+": see claimbus dead analyze")
+// addQueues raises no alert for the broker, which this command does not need, nor
+// for the default queue, where files wait until somebody asks for them.
+func (c *statusCommand) addQueues(ctx context.Context, system *ops.System, s *status, embedded bool) {
+	all, err := system.Queues(ctx)
+	if err != nil {
+		s.warn(ops.AboutQueues, err)
+		return
 	}
-	if c.MaxHeld.Bytes > 0 && s.Held.Bytes > c.MaxHeld.Bytes {
-		alerts = append(alerts, fmt.Sprintf("%s is held past its retention: see claimbus marks list", cli.Bytes(s.Held.Bytes)))
+	for _, q := range all.Queues {
+		if q.Waiting.Known() && !q.Foreign {
+			s.Waiting = max(s.Waiting, 0) + q.Waiting
+		}
 	}
-	switch {
-	case s.LastSweep != nil && s.LastSweep.Errors > 0:
-		alerts = append(alerts, fmt.Sprintf("the janitor's last run had %s: see its output", cli.Count(s.LastSweep.Errors, "error")))
-	case sweepsItself:
-	case s.LastSweep == nil:
-		alerts = append(alerts, "the janitor has never run: schedule databus-janitor")
-	case time.Since(s.LastSweep.Finished) > c.JanitorWithin.Duration:
-		alerts = append(alerts, fmt.Sprintf("the janitor last ran %s: check its schedule", cli.Ago(s.LastSweep.Finished)))
+	for _, p := range all.Problems {
+		tolerated := slices.ContainsFunc(all.Queues, func(q ops.Queue) bool { return q.Name == p.Queue && q.Waiting <= ops.Count(c.MaxUnread) })
+		if tolerated || embedded || p.Topic == ops.AboutBroker {
+			p.Severity = ops.Warning
+		}
+		s.Problems = append(s.Problems, p)
 	}
-	return alerts
 }
 
-func (s status) print(out *cli.Printer, report janitor.Report) {
+func (s status) print(out *cli.Printer) {
+	out.Line("Waiting messages: %v", s.Waiting)
 	if s.DeadLetters.Count > 0 {
 		out.Line("Dead letters: %d, the oldest from %s", s.DeadLetters.Count, cli.Ago(s.OldestDeadLetter))
 	} else {
 		out.Line("Dead letters: 0")
 	}
 	out.Line("Archived letters: %d", s.ArchivedLetters.Count)
-	out.Held(report)
-	out.Line("Waiting for the janitor: %s", cli.Amount(s.Deletable, "blob"))
+	if s.Stored != nil {
+		out.Line("Stored: %s", cli.Amount(*s.Stored, "blob"))
+	} else {
+		out.Line("Stored: unknown")
+	}
+	if s.Held.Count > 0 {
+		out.Held(s.Held, s.Holders)
+	}
+	if s.Deletable.Count > 0 {
+		out.Line("Waiting for the janitor: %s", cli.Amount(s.Deletable, "blob"))
+	}
 	if last := s.LastSweep; last != nil {
-		deleted := janitor.Amount{Count: last.DeletedBlobs, Bytes: last.DeletedBytes}
+		deleted := ops.Amount{Count: last.DeletedBlobs, Bytes: last.DeletedBytes}
 		out.Line("Janitor's last run: %s, deleted %s", cli.Ago(last.Finished), cli.Amount(deleted, "blob"))
 	} else {
 		out.Line("Janitor's last run: never")
+	}
+	for _, warning := range s.Warnings {
+		out.Line("Warning: %s", warning)
 	}
 	for _, alert := range s.Alerts {
 		out.Line("ALERT: %s", alert)

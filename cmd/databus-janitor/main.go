@@ -5,11 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"time"
 
-	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus/deadletter"
+	"github.com/claimbus/claimbus/bus/ops"
 	"github.com/claimbus/claimbus/cmd/internal/cli"
 	"github.com/claimbus/claimbus/databus/janitor"
 	"github.com/claimbus/claimbus/internal/pause"
@@ -25,7 +26,8 @@ Examples:
 
     databus-janitor --store s3://bucket/prefix --dry-run
     databus-janitor --store /var/lib/blobs --rules rules.yaml --analyze
-    databus-janitor --every 1h --prometheus /var/lib/node_exporter/claimbus.prom`
+    databus-janitor --every 1h --listen :9464
+    databus-janitor --prometheus /var/lib/node_exporter/claimbus.prom`
 
 type command struct {
 	DryRun     bool         `short:"n" help:"Only show what would go."`
@@ -33,6 +35,7 @@ type command struct {
 	Rules      string       `placeholder:"FILE" help:"Archive the dead letters that match these YAML rules."`
 	Analyze    bool         `help:"Print the remaining dead letters, grouped by cause."`
 	Prometheus string       `placeholder:"FILE" help:"Replace this file with metrics after each sweep."`
+	Listen     string       `placeholder:"ADDRESS" help:"With --every, serve /metrics and /healthz here. Name a transport for the queues' depths."`
 	Grace      cli.Duration `placeholder:"D" default:"1h" help:"The margin for wrong clocks and frozen processes (default and least: ${default})."`
 	MaxAge     cli.Duration `placeholder:"D" help:"Delete every older blob and dead letter, even if it is still needed."`
 	Yes        bool         `short:"y" help:"Do not ask before --max-age. Required without a terminal."`
@@ -49,8 +52,10 @@ func (c *command) Validate() error {
 	switch {
 	case c.Grace.Duration < janitor.DefaultGrace:
 		return errors.New("--grace must be at least 1h, or blobs that are in use could go")
-	case c.DryRun && c.Prometheus != "":
-		return errors.New("--prometheus would report a --dry-run as a real sweep")
+	case c.DryRun && c.Prometheus+c.Listen != "":
+		return errors.New("--prometheus and --listen would report a --dry-run as a real sweep")
+	case c.Listen != "" && c.Every.Duration == 0:
+		return errors.New("--listen needs --every, since one sweep ends before it is scraped")
 	}
 	return nil
 }
@@ -58,10 +63,10 @@ func (c *command) Validate() error {
 // sweeper is the command, with what it opened.
 type sweeper struct {
 	*command
-	env   *cli.Env
-	store *blobstore.Store
-	box   *deadletter.Box
-	rules deadletter.Rules
+	env     *cli.Env
+	system  *ops.System
+	metrics *metrics
+	rules   deadletter.Rules
 }
 
 func (c *command) Run(ctx context.Context, env *cli.Env) (err error) {
@@ -72,8 +77,7 @@ func (c *command) Run(ctx context.Context, env *cli.Env) (err error) {
 			return err
 		}
 	}
-	s.store, s.box, err = c.OpenLetters(ctx, env)
-	if err != nil {
+	if err := s.open(ctx); err != nil {
 		return err
 	}
 	if err := s.confirmMaxAge(ctx); err != nil {
@@ -82,12 +86,56 @@ func (c *command) Run(ctx context.Context, env *cli.Env) (err error) {
 	if c.Every.Duration == 0 {
 		return s.sweep(ctx)
 	}
+	if c.Listen == "" {
+		s.repeat(ctx)
+		return nil
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", c.Listen)
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	env.Logger.Info("serving metrics", "url", "http://"+listener.Addr().String()+"/metrics")
+	serving, stop := s.metrics.serve(ctx, listener)
+	defer stop()
+	s.repeat(serving)
+	if ctx.Err() != nil {
+		return nil
+	}
+	return context.Cause(serving)
+}
+
+func (s *sweeper) open(ctx context.Context) (err error) {
+	var config ops.Config
+	config.Cipher, err = s.env.Cipher()
+	if err != nil {
+		return err
+	}
+	config.Store, err = s.OpenStore(ctx, s.env)
+	if err != nil {
+		return err
+	}
+	if s.Listen != "" {
+		config.Transport = s.env.BrokerIfAny(ctx)
+	}
+	s.system, err = ops.New(config)
+	if err != nil {
+		return err
+	}
+	var monitor *ops.Monitor
+	if s.Listen != "" {
+		monitor = s.system.Monitor(ops.MonitorConfig{KeepHistory: true})
+	}
+	s.metrics = newMetrics(monitor)
+	return nil
+}
+
+func (s sweeper) repeat(ctx context.Context) {
 	for {
 		if err := s.sweep(ctx); err != nil && ctx.Err() == nil {
-			env.Logger.Error("the sweep failed, and the next is as planned", "error", err)
+			s.env.Logger.Error("the sweep failed, and the next is as planned", "error", err)
 		}
-		if pause.For(ctx, c.Every.Duration) != nil {
-			return nil
+		if pause.For(ctx, s.Every.Duration) != nil {
+			return
 		}
 	}
 }
@@ -100,7 +148,7 @@ func (s sweeper) confirmMaxAge(ctx context.Context) error {
 	if s.MaxAge.Duration == 0 || s.DryRun || s.Yes {
 		return nil
 	}
-	preview, err := janitor.Sweep(ctx, s.store, s.config(true))
+	preview, err := janitor.Sweep(ctx, s.system.Store(), s.config(true))
 	if err != nil {
 		return err
 	}
@@ -114,20 +162,23 @@ func (s sweeper) sweep(ctx context.Context) error {
 	var result outcome
 	var errs []error
 	if s.Rules != "" {
-		applied, err := s.box.Apply(ctx, s.rules, deadletter.Options{DryRun: s.DryRun})
+		applied, err := s.system.Letters().Apply(ctx, s.rules, deadletter.Options{DryRun: s.DryRun})
 		result.Rules = &applied
+		s.env.Err.Unrecorded(applied.Result)
 		errs = append(errs, err, cli.Unreadable(applied.Unreadable))
 	}
 	if s.Analyze {
-		analysis, err := s.box.Analyze(ctx, deadletter.Filter{})
+		analysis, err := s.system.Letters().Analyze(ctx, deadletter.Filter{})
 		errs = append(errs, err, cli.Unreadable(analysis.Unreadable))
 		if err == nil {
 			result.Analysis = &analysis
 		}
 	}
-	report, err := janitor.Sweep(ctx, s.store, s.config(s.DryRun))
+	report, err := janitor.Sweep(ctx, s.system.Store(), s.config(s.DryRun))
+	status := ops.StatusAfter(report)
 	if lettersErr := errors.Join(errs...); lettersErr != nil {
 		report.Errors = append(report.Errors, lettersErr.Error())
+		status.LastSweep.Errors++
 		err = errors.Join(err, lettersErr)
 	}
 	result.Report = report
@@ -136,8 +187,17 @@ func (s sweeper) sweep(ctx context.Context) error {
 	} else {
 		result.print(s.env.Out)
 	}
-	if s.Prometheus != "" && ctx.Err() == nil { // an interrupted sweep has counted only a part
-		err = errors.Join(err, writeMetrics(s.Prometheus, result))
+	if s.DryRun || ctx.Err() != nil { // an interrupted sweep has counted only a part
+		return err
+	}
+	s.metrics.record(result, status)
+	if s.Prometheus != "" {
+		err = errors.Join(err, s.metrics.write(s.Prometheus))
+	}
+	if s.Listen == "" && len(status.Errors) == 0 {
+		if err := remember(ctx, s.system, status); err != nil && ctx.Err() == nil {
+			s.env.Logger.Warn("the history has no point for this sweep", "error", err)
+		}
 	}
 	return err
 }

@@ -76,7 +76,7 @@ func TestSweep(t *testing.T) {
 	s.must(err)
 	for _, line := range []string{
 		"# TYPE claimbus_janitor_errors gauge\nclaimbus_janitor_errors 0", `claimbus_janitor_deleted_objects{kind="blob"} 1`,
-		`claimbus_holder_bytes{destination="queue.stopped",reason="mark",mark="queue.stopped"} 100`,
+		`claimbus_holder_bytes{destination="queue.stopped",mark="queue.stopped",reason="mark"} 100`,
 	} {
 		if !strings.Contains(string(metrics), line+"\n") {
 			t.Errorf("no %q in:\n%s", line, metrics)
@@ -132,7 +132,7 @@ func TestUsage(t *testing.T) {
 	s := newSite(t)
 	s.Run(0, "--help").Says("Examples:")
 	s.Run(0, "--version").Says("databus-janitor ")
-	for _, args := range [][]string{{"--every", "0"}, {"--max-age", "14"}, {"--grace", "1m"}, {"-n", "--prometheus", "m"}, {"store"}} {
+	for _, args := range [][]string{{"--every", "0"}, {"--max-age", "14"}, {"--grace", "1m"}, {"-n", "--prometheus", "m"}, {"store"}, {"--listen", "127.0.0.1:0"}} {
 		s.Run(2, args...)
 	}
 	s.Run(1, "--store", "typo").Says("--allow-empty")

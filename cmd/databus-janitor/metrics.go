@@ -1,72 +1,89 @@
 package main
 
 import (
-	"bytes"
+	"context"
 	"fmt"
-	"os"
-	"strconv"
+	"net"
+	"net/http"
 	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
 
-	"github.com/claimbus/claimbus/internal/atomicfile"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/claimbus/claimbus/bus/ops"
+	"github.com/claimbus/claimbus/bus/ops/promops"
 )
 
-// writeMetrics replaces a file in Prometheus's text format, so that a collector
-// never reads half of it.
-func writeMetrics(path string, o outcome) error {
-	var m metrics
-	m.gauge("janitor_last_run_timestamp_seconds", "When the last sweep ended.").set(float64(o.Finished.Unix()))
-	m.gauge("janitor_duration_seconds", "How long it took.").set(o.Finished.Sub(o.Started).Seconds())
-	m.gauge("janitor_errors", "Its errors.").set(float64(len(o.Errors)))
-	m.gauge("janitor_deleted_bytes", "The size of the blobs that it deleted.").set(float64(o.Deleted.Blobs.Bytes))
-	m.gauge("janitor_deleted_objects", "What it deleted.")
-	for _, d := range o.deletions() {
-		m.set(float64(d.Count), label{"kind", strings.ReplaceAll(d.noun, " ", "_")})
-	}
-	m.gauge("held_blobs", "Blobs that are past their retention and still needed.").set(float64(o.Held.Count))
-	m.gauge("held_bytes", "Their size.").set(float64(o.Held.Bytes))
-	m.gauge("holder_bytes", "Held bytes by who needs them. A blob counts for each that does.")
-	for _, h := range o.Holders {
-		m.set(float64(h.Held.Bytes), label{"destination", string(h.Destination)}, label{"reason", string(h.Reason)}, label{"mark", string(h.Mark)})
-	}
-	m.gauge("dead_letters", "Dead letters that are not archived.").set(float64(o.DeadLetters.Count))
-	m.gauge("archived_letters", "Letters in the archive.").set(float64(o.ArchivedLetters.Count))
-	if !o.OldestDeadLetter.IsZero() {
-		m.gauge("oldest_dead_letter_timestamp_seconds", "When the oldest dead letter was stored.").set(float64(o.OldestDeadLetter.Unix()))
-	}
+// metrics are those of the last sweep, and with a monitor, of the whole system.
+type metrics struct {
+	registry *prometheus.Registry
+	deleted  *prometheus.GaugeVec
+	swept    atomic.Pointer[ops.Status]
+	monitor  *ops.Monitor // nil without --listen
+}
 
-	err := atomicfile.Write(path, 0o644, func(f *os.File) error {
-		_, err := m.text.WriteTo(f)
-		return err
-	})
-	if err != nil {
+func newMetrics(monitor *ops.Monitor) *metrics {
+	m := &metrics{registry: prometheus.NewRegistry(), monitor: monitor}
+	m.deleted = prometheus.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "claimbus_janitor_deleted_objects", Help: "What the last sweep deleted.",
+	}, []string{"kind"})
+	m.registry.MustRegister(m.deleted, promops.NewCollector(m))
+	return m
+}
+
+// Overview prefers this process's last sweep to the store's record of it, which
+// lacks the errors of the rules, and which a failed sweep may not have written.
+func (m *metrics) Overview() (o ops.Overview) {
+	if m.monitor != nil {
+		o = m.monitor.Overview()
+	}
+	swept := m.swept.Load()
+	switch {
+	case swept == nil:
+	case o.Status == nil || o.Status.Time.Before(swept.Time):
+		o.Status = swept
+	case o.Status.LastSweep == nil || !o.Status.LastSweep.Started.After(swept.LastSweep.Started):
+		status := *o.Status
+		status.LastSweep = swept.LastSweep
+		o.Status = &status
+	}
+	return o
+}
+
+func (m *metrics) record(o outcome, status ops.Status) {
+	for _, d := range o.deletions() {
+		m.deleted.WithLabelValues(strings.ReplaceAll(d.noun, " ", "_")).Set(float64(d.Count))
+	}
+	m.swept.Store(&status)
+}
+
+// write replaces a file, so that a collector never reads half of it.
+func (m *metrics) write(path string) error {
+	if err := prometheus.WriteToTextfile(path, m.registry); err != nil {
 		return fmt.Errorf("--prometheus: %w", err)
 	}
 	return nil
 }
 
-type metrics struct {
-	text bytes.Buffer
-	name string // of the current gauge
-}
+// serve runs the monitor and the server until stop is called. If the server
+// fails, so does the returned context.
+func (m *metrics) serve(ctx context.Context, listener net.Listener) (_ context.Context, stop func()) {
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}))
+	// It says that the process lives. A restart would mend no store and no broker.
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute}
 
-type label struct{ name, value string }
-
-var labelEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
-
-func (m *metrics) gauge(name, help string) *metrics {
-	m.name = "claimbus_" + name
-	fmt.Fprintf(&m.text, "# HELP %s %s\n# TYPE %[1]s gauge\n", m.name, help)
-	return m
-}
-
-func (m *metrics) set(value float64, labels ...label) {
-	var pairs []string
-	for _, l := range labels {
-		pairs = append(pairs, l.name+`="`+labelEscaper.Replace(l.value)+`"`)
+	ctx, cancel := context.WithCancelCause(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { m.monitor.Run(ctx) })
+	running.Go(func() { cancel(fmt.Errorf("--listen: %w", server.Serve(listener))) })
+	return ctx, func() {
+		cancel(nil)
+		_ = server.Close()
+		running.Wait()
 	}
-	series := m.name
-	if pairs != nil {
-		series += "{" + strings.Join(pairs, ",") + "}"
-	}
-	fmt.Fprintln(&m.text, series, strconv.FormatFloat(value, 'f', -1, 64))
 }

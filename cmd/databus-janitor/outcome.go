@@ -22,7 +22,8 @@ func (o outcome) deletions() []deletion {
 	d := o.Deleted
 	return []deletion{
 		{"blob", d.Blobs}, {"dead letter", d.DeadLetters}, {"archived letter", d.ArchivedLetters},
-		{"hold", d.Holds}, {"counter", d.Counters}, {"abandoned upload", janitor.Amount{Count: int64(d.Uploads)}},
+		{"hold", d.Holds}, {"counter", d.Counters}, {"old record", d.Records},
+		{"abandoned upload", janitor.Amount{Count: int64(d.Uploads)}},
 	}
 }
 
@@ -40,7 +41,7 @@ func (o outcome) print(out *cli.Printer) {
 	}
 	out.Line("Sweep of %s", cli.Time(o.Started))
 	out.Line("%s: %s", deleted, summary)
-	out.Held(o.Report)
+	out.Held(o.Held, o.Holders)
 	out.Line("Letters: %d dead, %d archived", o.DeadLetters.Count, o.ArchivedLetters.Count)
 	if o.Rules != nil {
 		for _, rule := range o.Rules.Rules {

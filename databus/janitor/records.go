@@ -46,6 +46,10 @@ func (s *sweep) counters(ctx context.Context) error {
 	})
 }
 
+func (s *sweep) records(ctx context.Context) error {
+	return deleteIf(ctx, s.newBin(&s.report.Deleted.Records), s.ledger.Outdated(ctx, s.Now, s.MaxAge), func(ledger.Listed[struct{}]) bool { return true })
+}
+
 func (s *sweep) uploads(ctx context.Context) (err error) {
 	s.report.Deleted.Uploads, err = s.store.AbortUploads(ctx, s.Now.Add(-max(UploadIdle, s.Grace)), s.DryRun)
 	return err

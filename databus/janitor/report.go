@@ -19,12 +19,32 @@ type Report struct {
 	Held Amount `json:"held"`
 	// Holders says who needs them. A blob counts for each that does.
 	Holders []Holder `json:"holders"`
+	// ByDestination splits the blobs that were deleted and held.
+	ByDestination map[databus.Destination]Share `json:"byDestination,omitempty"`
 	// DeadLetters and ArchivedLetters are those that remain.
 	DeadLetters     Amount `json:"deadLetters"`
 	ArchivedLetters Amount `json:"archivedLetters"`
 	// OldestDeadLetter is when it was stored, by the store's clock.
 	OldestDeadLetter time.Time `json:"oldestDeadLetter,omitzero"`
 	Errors           []string  `json:"errors"`
+}
+
+// Share is one destination's part of a sweep.
+type Share struct {
+	Deleted Amount `json:"deleted"`
+	Held    Amount `json:"held"`
+}
+
+// share credits a destination with what has been counted since before.
+func (r *Report) share(to databus.Destination, before Share) {
+	added := Share{r.Deleted.Blobs.minus(before.Deleted), r.Held.minus(before.Held)}
+	if added == (Share{}) {
+		return
+	}
+	if r.ByDestination == nil {
+		r.ByDestination = map[databus.Destination]Share{}
+	}
+	r.ByDestination[to] = added
 }
 
 // Amount is a number of objects, and their size in the store.
@@ -38,6 +58,10 @@ func (a *Amount) add(other Amount) {
 	a.Bytes += other.Bytes
 }
 
+func (a *Amount) minus(other Amount) Amount {
+	return Amount{a.Count - other.Count, a.Bytes - other.Bytes}
+}
+
 // Deleted counts what is certainly gone. A batch that failed in part is left out.
 type Deleted struct {
 	Blobs           Amount `json:"blobs"`
@@ -45,7 +69,9 @@ type Deleted struct {
 	ArchivedLetters Amount `json:"archivedLetters"`
 	DeadLetters     Amount `json:"deadLetters"` // only with MaxAge
 	Counters        Amount `json:"counters"`
-	Uploads         int    `json:"uploads"` // that were abandoned
+	// Records are old actions, history and signs of life.
+	Records Amount `json:"records"`
+	Uploads int    `json:"uploads"` // that were abandoned
 }
 
 // Reason is why a blob stays past its retention.

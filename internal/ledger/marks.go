@@ -28,6 +28,9 @@ type Holder string
 // Outbox returns the holder for an outbox.
 func Outbox(name string) Holder { return Holder("outbox." + layout.Escape(name)) }
 
+// IsOutbox reports whether the holder is an outbox or a spool.
+func (h Holder) IsOutbox() bool { return strings.HasPrefix(string(h), string(Outbox(""))) }
+
 // Mark says that a holder had caught up with a destination at a time. The zero
 // time holds everything.
 type Mark struct {

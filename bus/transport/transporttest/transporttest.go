@@ -29,6 +29,7 @@ func Run(t *testing.T, open func(t *testing.T) transport.Transport) {
 		"Topics":               testTopics,
 		"Delay":                testDelay,
 		"Ready":                testReady,
+		"Depth":                testDepth,
 		"Remove":               testRemove,
 		"ReceiveLimit":         testReceiveLimit,
 		"Ack":                  testAck,

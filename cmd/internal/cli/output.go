@@ -11,6 +11,8 @@ import (
 	"text/tabwriter"
 
 	"golang.org/x/term"
+
+	"github.com/claimbus/claimbus/internal/phrase"
 )
 
 // Printer writes text in which every argument is escaped. It remembers a failed
@@ -98,9 +100,4 @@ func (t *Table) Flush() int {
 func IsTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
 // Count is a number with its noun, such as "1 letter" or "2 letters".
-func Count[N int | int64](n N, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}
+func Count[N int | int64](n N, noun string) string { return phrase.Count(n, noun) }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/claimbus/claimbus/bus/deadletter"
+	"github.com/claimbus/claimbus/bus/ops"
 	"github.com/claimbus/claimbus/databus/janitor"
 )
 
@@ -13,21 +14,17 @@ func Amount(a janitor.Amount, noun string) string {
 }
 
 // Held prints what is kept past its retention, and by whom.
-func (p *Printer) Held(report janitor.Report) {
-	p.Line("Held past retention: %s", Amount(report.Held, "blob"))
-	for _, h := range report.Holders {
-		by := fmt.Sprint(h.Reason)
-		switch h.Reason {
-		case janitor.ByMark:
-			by = fmt.Sprintf("the mark of %s (caught up: %s)", h.Mark, Ago(h.CaughtUp))
-		case janitor.ByHold:
-			by = "messages that are delayed or in hand"
-		case janitor.ByDeadLetter:
-			by = "dead letters"
-		case janitor.ByArchive:
-			by = "archived letters"
-		}
-		p.Line("  %s: %s, by %s", h.Destination, Amount(h.Held, "blob"), by)
+func (p *Printer) Held(held janitor.Amount, holders []janitor.Holder) {
+	p.Line("Held past retention: %s", Amount(held, "blob"))
+	for _, h := range holders {
+		p.Line("  %s: %s, by %s", h.Destination, Amount(h.Held, "blob"), ops.DescribeHolder(h))
+	}
+}
+
+// Unrecorded warns that a change to letters has left no record.
+func (p *Printer) Unrecorded(result deadletter.Result) {
+	if result.Unrecorded != "" {
+		p.Line("The record of this action could not be written: %s", Redact(result.Unrecorded))
 	}
 }
 

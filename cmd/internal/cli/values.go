@@ -8,6 +8,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/claimbus/claimbus/internal/days"
+	"github.com/claimbus/claimbus/internal/phrase"
 )
 
 // Duration is a flag's positive length of time, such as 90m, 14d or 1d12h. It
@@ -38,15 +39,10 @@ func (s *Size) UnmarshalText(text []byte) error {
 }
 
 // Bytes formats a size, such as "1.5 MiB".
-func Bytes(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
+func Bytes(n int64) string { return phrase.Bytes(n) }
 
 // Ago says how long ago t was, such as "3 hours ago".
-func Ago(t time.Time) string {
-	if t.IsZero() {
-		return "never"
-	}
-	return humanize.Time(t)
-}
+func Ago(t time.Time) string { return phrase.Ago(t) }
 
 // Time formats t in UTC, to the second.
 func Time(t time.Time) string { return t.UTC().Format(time.RFC3339) }

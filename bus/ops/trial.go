@@ -1,4 +1,4 @@
-package main
+package ops
 
 import (
 	"bytes"
@@ -12,6 +12,7 @@ import (
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus"
+	"github.com/claimbus/claimbus/bus/internal/presence"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/internal/layout"
@@ -28,7 +29,7 @@ type trial struct {
 }
 
 func newTrial(b *bus.Bus) (*trial, error) {
-	queue := "claimbus-doctor-" + strings.ToLower(rand.Text()[:12])
+	queue := presence.DoctorPrefix + strings.ToLower(rand.Text()[:12])
 	route, err := b.Transport().Route(transport.Address{Name: queue})
 	return &trial{bus: b, queue: queue, destination: databus.Queue(route.Name), limit: route.Limit}, err
 }
@@ -68,13 +69,15 @@ const (
 	trialSize = 1<<20 + 1
 )
 
+type trialMessage struct{ Data databus.Blob }
+
 // roundTrip sends a message that has to move to the store, and receives it.
 func (t *trial) roundTrip(ctx context.Context) error {
 	content := make([]byte, trialSize)
 	rand.Read(content)
 	outcome := make(chan error, 1)
 	endpoint := t.bus.Endpoint(t.queue, bus.EndpointConfig{Concurrency: 1})
-	bus.Handle(endpoint, func(ctx context.Context, m *bus.Message[file]) error {
+	bus.Handle(endpoint, func(ctx context.Context, m *bus.Message[trialMessage]) error {
 		r, err := m.Body.Data.Open(ctx)
 		if err == nil {
 			err = expect(r, content)
@@ -89,7 +92,7 @@ func (t *trial) roundTrip(ctx context.Context) error {
 	if t.declared = !errors.Is(err, bus.ErrDenied); err != nil {
 		return err
 	}
-	if _, err := t.bus.Send(ctx, t.queue, file{Data: databus.FromBytes(content)}); err != nil {
+	if _, err := t.bus.Send(ctx, t.queue, trialMessage{Data: databus.FromBytes(content)}); err != nil {
 		return err
 	}
 	running, stop := context.WithCancel(ctx)

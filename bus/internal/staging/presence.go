@@ -1,0 +1,28 @@
+package staging
+
+import (
+	"context"
+
+	"github.com/claimbus/claimbus/bus/internal/presence"
+	"github.com/claimbus/claimbus/internal/ledger"
+)
+
+// announce leaves the relay's signs of life in the store until ctx ends. They
+// carry the backlog, since tools cannot reach the application's database.
+func (t *Table) announce(ctx context.Context) {
+	presence.Announce(ctx, t.ledger, t.bus.Logger(), func(ctx context.Context) (ledger.Holder, ledger.Sign, error) {
+		here, err := t.locate(ctx)
+		if err != nil {
+			return "", ledger.Sign{}, err
+		}
+		backlogs, err := t.Backlogs(ctx)
+		sign := ledger.Sign{Name: here.Name}
+		for _, b := range backlogs {
+			sign.Waiting += int64(b.Messages)
+			if sign.Oldest.IsZero() || !b.Oldest.IsZero() && b.Oldest.Before(sign.Oldest) {
+				sign.Oldest = b.Oldest
+			}
+		}
+		return t.holderAt(here), sign, err
+	})
+}
