@@ -1,6 +1,7 @@
 package servicebus_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -113,6 +114,20 @@ func testSessionsSideBySide(f *fixture) {
 		}
 		held[d.Group] = true
 	}
+}
+
+// testIdleSessionQueue outlasts the service's wait for a session, several times.
+func testIdleSessionQueue(f *fixture) {
+	q := f.orderedQueue()
+	f.set(q, conditions{SessionWaitMillis: 200})
+	r := f.InOrderFrom(q)
+	ctx, cancel := context.WithTimeout(f.Ctx, time.Second)
+	defer cancel()
+	if _, err := r.Receive(ctx, 1); !errors.Is(err, context.DeadlineExceeded) || errors.Is(err, transport.ErrUnavailable) {
+		f.T.Fatalf("an empty queue gave %v", err)
+	}
+	f.Put(q, inGroup("g", "1"))
+	r.Take()
 }
 
 func testSessionLock(f *fixture) {

@@ -49,7 +49,7 @@ func TestStandIn(t *testing.T) {
 		"InspectTopics": testInspectTopics, "Properties": testProperties, "PropertiesThroughRetryAndReplay": testPropertiesThroughRetryAndReplay,
 		"PartitionedBatch": testPartitionedBatch, "Sessions": testSessions, "IdleSenders": testIdleSenders, "Roles": testRoles,
 		"SessionMismatches": testSessionMismatches, "NoGroup": testNoGroup, "SessionsSideBySide": testSessionsSideBySide,
-		"SessionLock": testSessionLock, "SessionsKeepBlobs": testSessionsKeepBlobs,
+		"SessionLock": testSessionLock, "IdleSessionQueue": testIdleSessionQueue, "SessionsKeepBlobs": testSessionsKeepBlobs,
 		"Inspect": testInspect, "Outage": testOutage, "SilentServer": testSilentServer,
 	} {
 		all[name] = func(t *testing.T) { test(server.fixture(t, owner, 5*time.Minute)) }

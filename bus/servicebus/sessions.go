@@ -17,7 +17,7 @@ import (
 // and closes the session once that is settled. Closing returns all that is left,
 // in order.
 //
-// A session is read again only after a full batch. A short one leaves credit on
+// A group's session is read again only after a full batch. A short one leaves credit on
 // the link, and the SDK hands back what then arrives unless a receive is running,
 // so the next receive could get a message ahead of one that is on its way back.
 
@@ -26,8 +26,8 @@ const (
 	sessionBatch = 32
 	// acceptors is how many sessions may be awaited, or on offer, at once.
 	acceptors = 8
-	// acceptWait is how long the service waits for a session to have messages.
-	acceptWait = 20 * time.Second
+	// acceptWait outlasts the minute that the service waits for a session with messages.
+	acceptWait = 2 * time.Minute
 	// firstMessageWait is how long a session may have none before it is let go.
 	firstMessageWait = 2 * time.Second
 	// offerWait is how long a session waits for an endpoint that is busy or paused.
@@ -71,27 +71,24 @@ func (all *sessions) receive(ctx context.Context, limit int) ([]*transport.Deliv
 	}
 }
 
-// earlyDeadline tells the service to give up before the client does.
-type earlyDeadline struct {
-	context.Context
-	at time.Time
-}
-
-func (c earlyDeadline) Deadline() (time.Time, bool) { return c.at, true }
-
 // accept is not cancelled by Close, because cancelling an attach half-way can break
 // the connection that all links share.
 func (all *sessions) accept() {
 	makeRoom := sync.OnceFunc(func() { <-all.accepting })
 	defer makeRoom()
-	ctx, cancel := context.WithTimeout(context.Background(), 2*acceptWait)
+	// The SDK would ask the service to wait up to a deadline, and then miss its answer.
+	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
+	defer time.AfterFunc(acceptWait, cancel).Stop()
 	client := all.owner.transport.clients.Messaging
-	link, err := client.AcceptNextSessionForQueue(earlyDeadline{ctx, time.Now().Add(acceptWait)}, all.owner.queue, nil)
+	link, err := client.AcceptNextSessionForQueue(ctx, all.owner.queue, nil)
 	if coded, ok := errors.AsType[*azservicebus.Error](err); ok && coded.Code == azservicebus.CodeTimeout {
 		return // no session has messages
 	}
 	if err != nil {
+		if ctx.Err() != nil {
+			err = errLinkLost
+		}
 		select {
 		case all.failure <- classify(err):
 		default:
@@ -149,11 +146,12 @@ type session struct {
 func (s *session) serve(offered func()) {
 	defer s.awaitSettled()
 	grouped := groupOf(s.link.SessionID()) != ""
-	for full := true; full && s.held.Err() == nil; {
+	for more := true; more && s.held.Err() == nil; {
 		wait, cancel := context.WithTimeout(s.held, firstMessageWait)
 		s.waiting, _ = s.link.ReceiveMessages(wait, sessionBatch, nil) // the next accept reports a lasting failure
+		broken := len(s.waiting) == 0 && wait.Err() == nil
 		cancel()
-		full = len(s.waiting) == sessionBatch
+		full := len(s.waiting) == sessionBatch
 		for len(s.waiting) > 0 {
 			if !s.offer() {
 				return
@@ -163,7 +161,15 @@ func (s *session) serve(offered func()) {
 				return
 			}
 		}
+		// Messages with no group must not wait for others that share their session.
+		more = full || !grouped && !broken && s.hasOut()
 	}
+}
+
+func (s *session) hasOut() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.out > 0
 }
 
 func (s *session) offer() bool {

@@ -137,7 +137,8 @@ type conditions struct {
 	Attach               *amqpFault  `json:"attach,omitempty"`
 	Transfers            []amqpFault `json:"transfers,omitempty"` // one for each of the next sends
 	Management           *httpFault  `json:"management,omitempty"`
-	LoseSessions         bool        `json:"loseSessions"` // ends every session's lock now
+	LoseSessions         bool        `json:"loseSessions"`                // ends every session's lock now
+	SessionWaitMillis    int         `json:"sessionWaitMillis,omitempty"` // in place of a minute
 	DeleteAfterFirstPage bool        `json:"deleteAfterFirstPage"`
 }
 

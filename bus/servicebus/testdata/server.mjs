@@ -290,7 +290,7 @@ function attach(link, address, right) {
     else open(link, place, right);
     link.connection._register();
   };
-  const until = Date.now() + (link.properties?.["com.microsoft:timeout"] ?? 60_000);
+  const until = Date.now() + (link.properties?.["com.microsoft:timeout"] ?? place.entity.faults.sessionWaitMillis ?? 60_000);
   awaitingSessions.add({ link, entity: place.entity, wanted: link.source.filter[sessionFilter]?.value ?? undefined, until, answer });
   grantSessions();
 }
