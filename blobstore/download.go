@@ -50,7 +50,7 @@ func (b *body) Close() error {
 func (d *download) open() error {
 	began := time.Now()
 	defer func() { d.pace.opened(time.Since(began)) }()
-	return d.store.call(d.ctx, "get", d.key, func() (bool, error) {
+	return callUnchecked(d.ctx, "get", d.key, func() (bool, error) {
 		ctx, cancel := context.WithCancel(d.ctx)
 		r, err := d.store.driver.Get(ctx, d.key, d.offset)
 		if err != nil {

@@ -67,6 +67,13 @@ func (s *Store) PutBytes(ctx context.Context, key string, data []byte) error {
 // that brings under 4 KiB in a minute of waiting; after seven such minutes, it
 // fails with [ErrUnavailable].
 func (s *Store) Get(ctx context.Context, key string) (io.ReadCloser, error) {
+	if err := CheckKey(key); err != nil {
+		return nil, err
+	}
+	return s.download(ctx, key)
+}
+
+func (s *Store) download(ctx context.Context, key string) (io.ReadCloser, error) {
 	d := &download{ctx: ctx, store: s, key: key}
 	if err := d.open(); err != nil {
 		return nil, err
@@ -98,6 +105,11 @@ func (s *Store) Copy(ctx context.Context, dst, src string) error {
 // List yields the blobs and folders directly inside dir ("" for the top), in
 // any order. It stops after an error.
 func (s *Store) List(ctx context.Context, dir string) iter.Seq2[Entry, error] {
+	return list(ctx, dir, func() iter.Seq2[Entry, error] { return s.driver.List(ctx, dir) })
+}
+
+// list checks and retries a driver's listing.
+func list(ctx context.Context, dir string, start func() iter.Seq2[Entry, error]) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
 		if err := CheckKey(dir); dir != "" && err != nil {
 			yield(Entry{}, err)
@@ -105,7 +117,7 @@ func (s *Store) List(ctx context.Context, dir string) iter.Seq2[Entry, error] {
 		}
 		err := retry(ctx, func() (again bool, err error) {
 			again = true // until something is yielded, which must not repeat
-			for entry, err := range s.driver.List(ctx, dir) {
+			for entry, err := range start() {
 				if err != nil {
 					return again, err
 				}
@@ -191,6 +203,10 @@ func (s *Store) call(ctx context.Context, verb, key string, try func() (again bo
 	if err := CheckKey(key); err != nil {
 		return err
 	}
+	return callUnchecked(ctx, verb, key, try)
+}
+
+func callUnchecked(ctx context.Context, verb, key string, try func() (again bool, err error)) error {
 	if err := retry(ctx, try); err != nil {
 		return fmt.Errorf("%s %q in the store: %w", verb, key, err)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/claimbus/claimbus/bus/internal/budget"
 	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
@@ -96,6 +97,18 @@ func (b *Bus) sendEnded(err error) {
 // ones. It is about what its caller's goroutine has anyway.
 const smallSend = 64 << 10
 
+func reserveForSend(memory *budget.Reservation) databus.Reserve {
+	return func(ctx context.Context, total int64) error {
+		if total <= smallSend {
+			return nil
+		}
+		if err := memory.Grow(ctx, total); err != nil {
+			return fmt.Errorf("%w: MaxBytesInFlight is used up by sends that are being stored: %w", ErrUnavailable, err)
+		}
+		return nil
+	}
+}
+
 // fit turns a message into an envelope that its route takes. Its blobs are held
 // until release is called.
 func (b *Bus) fit(ctx context.Context, route *send.Route, m *Outgoing) (fitted send.Message, release func(), err error) {
@@ -120,6 +133,9 @@ func (b *Bus) fit(ctx context.Context, route *send.Route, m *Outgoing) (fitted s
 
 	body, target := m.Body, route.Target(state.Due)
 	target.Serializer = m.serializer
+	target.Retention = m.retention
+	target.MayRename = m.ID == m.madeUpID
+	target.InTransaction = m.Staged
 	if m.batch {
 		body, err = b.batchBody(m, &target)
 		if err != nil {
@@ -139,15 +155,7 @@ func (b *Bus) fit(ctx context.Context, route *send.Route, m *Outgoing) (fitted s
 	}
 	memory := b.fitting.Reservation()
 	defer memory.Release()
-	target.Reserve = func(ctx context.Context, total int64) error {
-		if total <= smallSend {
-			return nil
-		}
-		if err := memory.Grow(ctx, total); err != nil {
-			return fmt.Errorf("%w: MaxBytesInFlight is used up by sends that are being stored: %w", ErrUnavailable, err)
-		}
-		return nil
-	}
+	target.Reserve = reserveForSend(&memory)
 	if route.Foreign {
 		err = b.databus.Plain(ctx, &fitted.Envelope, body, target)
 	} else {

@@ -21,7 +21,8 @@ type SendMiddleware func(next SendFunc) SendFunc
 // Outgoing is a message being sent.
 type Outgoing struct {
 	// ID is empty until next returns if it is to be derived from the content,
-	// as for a message that a handler sends.
+	// as for a message that a handler sends. Unless it was chosen, next replaces it
+	// in a message that has a Blob from [Bus.Upload].
 	ID      string
 	To      transport.Address
 	Type    string
@@ -40,6 +41,8 @@ type Outgoing struct {
 	place         *send.Place // in its group
 	correlationID string
 	variant       string // the caller's headers and group, for a derived ID
+	madeUpID      string // the ID, if nobody chose it
+	retention     time.Duration
 	serializer    codec.Serializer
 	stage         Stage
 	report        *databus.Report

@@ -46,6 +46,7 @@ func (b *Bus) newOutgoing(ctx context.Context, to transport.Address, body any, o
 	}
 	if m.ID == "" && causeOf(ctx) == nil {
 		m.ID = databus.NewID()
+		m.madeUpID = m.ID
 	} else if m.ID == "" { // before middleware, whose headers differ between attempts
 		m.variant = fmt.Sprintf("%q %q", m.Headers, m.group)
 		if m.correlationID != "" {

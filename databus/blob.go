@@ -19,7 +19,8 @@ import (
 //
 // The zero Blob is absent: it reads as empty, and its JSON is null.
 type Blob struct {
-	source source
+	source       source
+	downloadable bool
 	derivedGuard
 }
 
@@ -99,6 +100,12 @@ func (Blob) MarshalJSON() ([]byte, error) {
 func (b *Blob) UnmarshalJSON(text []byte) (err error) {
 	*b, err = documents.UnmarshalBlob(text)
 	return err
+}
+
+// staysStored reports whether the Blob must not ride in its message.
+func (b Blob) staysStored() bool {
+	_, isObject := b.source.(*objectSource)
+	return b.downloadable || isObject || b.uploaded() != nil
 }
 
 func (b Blob) current() source {

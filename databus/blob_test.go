@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -50,7 +51,9 @@ func TestBlobsOfEverySourceAndSize(t *testing.T) {
 						t.Fatalf("%d bytes from %s came back as %d: %v", len(data), source, len(read), err)
 					}
 				}
-				if stored := len(f.keys()); size <= 513 && stored != 0 || size > limit && stored != 3 {
+				isNote := func(key string) bool { return strings.HasSuffix(key, ".forward") }
+				stored := len(slices.DeleteFunc(f.keys(), isNote))
+				if size <= 513 && stored != 0 || size > limit && stored != 3 {
 					t.Fatalf("%d bytes from %s made %d blobs", size, source, stored)
 				}
 			}

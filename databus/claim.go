@@ -24,6 +24,9 @@ type Claim struct {
 	Digest   string `json:"digest,omitempty"`
 	Part     string `json:"part,omitempty"`
 	Encoding string `json:"encoding,omitempty"` // the compressor's name
+	// Nonce makes two messages that send the same [Upload] differ in their bodies, so
+	// that each has a counter and a dead letter of its own. A receiver ignores it.
+	Nonce string `json:"nonce,omitempty"`
 }
 
 // Kind is what a claim's bytes are.

@@ -103,12 +103,13 @@ func New(config Config) (*DataBus, error) {
 	switch {
 	case config.Store == nil:
 		return nil, errors.New("a Store is required")
-	case config.Retention < 0 || config.Retention > MaxRetention:
-		return nil, fmt.Errorf("the Retention is %v, and must be between zero and a century", config.Retention)
 	case config.MaxMemory < 0:
 		return nil, errors.New("the MaxMemory is negative")
 	case slices.Contains(config.Accept, nil):
 		return nil, errors.New("a serializer in Accept is nil")
+	}
+	if err := checkRetention(config.Retention); err != nil {
+		return nil, err
 	}
 	config.Retention = cmp.Or(config.Retention, DefaultRetention)
 	config.MaxMemory = min(cmp.Or(config.MaxMemory, DefaultMaxMemory), largestSize)
@@ -125,6 +126,13 @@ func New(config Config) (*DataBus, error) {
 		}
 	}
 	return d, nil
+}
+
+func checkRetention(retention time.Duration) error {
+	if retention < 0 || retention > MaxRetention {
+		return fmt.Errorf("the Retention is %v, and must be between zero and a century", retention)
+	}
+	return nil
 }
 
 // Config returns the settings, with their defaults filled in.

@@ -24,6 +24,7 @@ type storedSource struct {
 	claim  Claim
 	key    string
 	scope  *scope // of the message that brought it, or nil
+	slot   *slot  // of an upload, or nil
 }
 
 func (s *storedSource) size() int64 { return s.claim.Size }

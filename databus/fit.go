@@ -26,6 +26,13 @@ type Target struct {
 	// Due is when the message is to be delivered; retention counts from then.
 	// The default is now.
 	Due time.Time
+	// Retention replaces the DataBus's own for this message.
+	Retention time.Duration
+	// MayRename says that the envelope's ID was only made up, so that it may give way
+	// to that of an [Upload] in the message.
+	MayRename bool
+	// InTransaction refuses an [Upload] that would have to be copied.
+	InTransaction bool
 	// Serializer replaces the DataBus's own for this message.
 	Serializer codec.Serializer
 	// DeriveID, if set, names a message that has no ID after its content's
@@ -54,8 +61,12 @@ func (d *DataBus) Fit(ctx context.Context, e *Envelope, v any, target Target) (R
 		return Report{}, err
 	}
 	defer f.closeHeads()
+	mayRename := e.ID == "" || target.MayRename
 	doc, err := f.serialize(ctx, v, int64(f.target.Limit))
 	if err != nil {
+		return Report{}, err
+	}
+	if err := f.adoptUploads(mayRename); err != nil {
 		return Report{}, err
 	}
 	if err := f.fit(ctx, doc); err != nil {
@@ -81,6 +92,7 @@ func (d *DataBus) Plain(ctx context.Context, e *Envelope, v any, target Target) 
 		return err
 	}
 	defer f.closeHeads()
+	f.plain = true
 	doc, err := f.serialize(ctx, v, d.config.MaxMemory)
 	if err != nil {
 		return err
@@ -139,6 +151,10 @@ type fitter struct {
 	borrowed bool     // the serialized body is the caller's memory
 	derived  bool     // the ID comes from the content
 	prepared bool     // BeforeUpload has run
+	plain    bool     // nothing may go to the store
+	// replacedID is the ID that gave way to an upload's. It goes into the new one's
+	// ending, so that two sends of one upload are two messages.
+	replacedID string
 }
 
 func (d *DataBus) newFitter(e *Envelope, target Target) (*fitter, error) {
@@ -232,6 +248,9 @@ func (f *fitter) assemble(ctx context.Context, doc document) ([]byte, format, er
 	var attached [][]byte
 	for i, p := range f.pieces {
 		claims[i] = p.claim
+		if p.inPlace {
+			claims[i].Nonce = Digest([]byte(f.envelope.ID))
+		}
 		if !p.claim.stored() {
 			claims[i].Size = int64(len(p.Data))
 			attached = append(attached, p.Data)

@@ -42,7 +42,8 @@ func (f *fitter) loadSmallBlobs(ctx context.Context, room int64) error {
 		}
 		// Several pipes may have one producer, which waits for all to be read, so
 		// they are read side by side, in their uploads.
-		if most := max(room, tinyBlob); sizes[i] <= most && (sizes[i] >= 0 || unknown == 1) {
+		most := max(room, tinyBlob)
+		if !p.staysStored && sizes[i] <= most && (sizes[i] >= 0 || unknown == 1) {
 			if err := p.loadIfAtMost(ctx, &f.memory, most, sizes[i]); err != nil {
 				return inProperty(p.Path, err)
 			}
@@ -127,7 +128,7 @@ func (p *piece) readHead(ctx context.Context, account *memory.Account) error {
 		return err
 	}
 	p.head.start = start
-	if len(start) <= tinyBlob {
+	if len(start) <= tinyBlob && !p.staysStored {
 		p.loaded(start)
 		p.claim.Digest = Digest(start) // for a derived ID
 	}

@@ -49,6 +49,9 @@ func (f *fitter) move(ctx context.Context, pieces []*piece) error {
 	if err != nil {
 		return err
 	}
+	if err := u.noteForwards(ctx, pieces); err != nil {
+		return err
+	}
 	err = sideBySide(ctx, len(pieces), func(ctx context.Context, i int) error {
 		return inProperty(pieces[i].Path, u.upload(ctx, pieces[i]))
 	})
@@ -66,14 +69,11 @@ func (f *fitter) move(ctx context.Context, pieces []*piece) error {
 func (f *fitter) uploader(ctx context.Context, cipher codec.Cipher) (uploader, error) {
 	config := &f.bus.config
 	if f.format.folder.IsZero() {
-		if _, ok := layout.ParseDestination(string(f.target.Destination)); !ok {
-			return uploader{}, errors.New("the Destination must come from databus.Queue or databus.Topic")
+		folder, err := f.bus.newFolder(f.target.Destination, f.target.Due, f.target.Retention)
+		if err != nil {
+			return uploader{}, err
 		}
-		due := time.Now()
-		if f.target.Due.After(due) {
-			due = f.target.Due
-		}
-		f.format.folder = layout.NewFolder(f.target.Destination, due, config.Retention)
+		f.format.folder = folder
 	}
 	if !f.prepared && f.target.BeforeUpload != nil {
 		if err := f.target.BeforeUpload(ctx, f.format.folder); err != nil {
@@ -85,6 +85,20 @@ func (f *fitter) uploader(ctx context.Context, cipher codec.Cipher) (uploader, e
 		store: config.Store, compressor: cmp.Or(config.Compressor, codec.Snappy), cipher: cipher,
 		folder: f.format.folder, id: f.envelope.ID, memory: &f.memory,
 	}, nil
+}
+
+// newFolder returns the folder for a message. A zero retention is the default.
+func (d *DataBus) newFolder(to Destination, due time.Time, retention time.Duration) (Folder, error) {
+	if _, ok := layout.ParseDestination(string(to)); !ok {
+		return Folder{}, errors.New("the Destination must come from databus.Queue or databus.Topic")
+	}
+	if err := checkRetention(retention); err != nil {
+		return Folder{}, err
+	}
+	if now := time.Now(); due.Before(now) {
+		due = now
+	}
+	return layout.NewFolder(to, due, cmp.Or(retention, d.config.Retention)), nil
 }
 
 // storeWhole moves the whole body to the store.

@@ -11,7 +11,8 @@ import (
 // a nil scope.
 type scope struct {
 	mu       sync.Mutex
-	open     map[*blobReader]bool
+	open     map[io.Closer]bool
+	held     bool // the janitor spares its blobs, whatever their age
 	failure  error
 	failedOn *storedSource
 }
@@ -24,10 +25,10 @@ func (s *scope) locked(f func()) {
 	}
 }
 
-func (s *scope) opened(r *blobReader) {
+func (s *scope) opened(r io.Closer) {
 	s.locked(func() {
 		if s.open == nil {
-			s.open = map[*blobReader]bool{}
+			s.open = map[io.Closer]bool{}
 		}
 		s.open[r] = true
 	})
@@ -42,12 +43,36 @@ func (s *scope) failed(source *storedSource, err error) {
 	})
 }
 
-// Close closes the readers that were opened on the message's Blobs.
+func (s *scope) isHeld() (held bool) {
+	s.locked(func() { held = s.held })
+	return held
+}
+
+type scopeKey struct{}
+
+func scopeOf(ctx context.Context) *scope {
+	s, _ := ctx.Value(scopeKey{}).(*scope)
+	return s
+}
+
+// Handling returns the context for the message's handler. What [Blob.File] opens
+// with it is closed with the message. The caller must hold the message's blobs
+// against the janitor until then, as package bus does.
+func (m *Message) Handling(ctx context.Context) context.Context {
+	if m.scope == nil {
+		m.scope = new(scope)
+	}
+	m.scope.locked(func() { m.scope.held = true })
+	return context.WithValue(ctx, scopeKey{}, m.scope)
+}
+
+// Close closes the readers and files that were opened on the message's Blobs.
 func (m *Message) Close() {
-	var open map[*blobReader]bool
+	var open map[io.Closer]bool
 	m.scope.locked(func() {
 		open = m.scope.open
 		m.scope.open = nil
+		m.scope.held = false
 	})
 	for r := range open {
 		_ = r.Close()

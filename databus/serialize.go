@@ -18,6 +18,9 @@ type piece struct {
 	*value
 	claim Claim
 	head  *head // set for a stream that has been opened to look at its start
+
+	staysStored bool // however small it is
+	inPlace     bool // it is an upload that the message claims where it is
 }
 
 var errTooManyBlobs = fmt.Errorf("%w: a message can have %d Blobs at most", ErrTooLarge, MaxClaims)
@@ -37,7 +40,8 @@ func (f *fitter) serialize(ctx context.Context, v any, inline int64) (doc docume
 		return doc, fmt.Errorf("encoding the message: %w", err)
 	}
 	for _, v := range doc.Values {
-		f.pieces = append(f.pieces, &piece{value: v, claim: Claim{Path: v.Path, Kind: Kind(v.Kind)}})
+		claim := Claim{Path: v.Path, Kind: Kind(v.Kind)}
+		f.pieces = append(f.pieces, &piece{value: v, claim: claim, staysStored: !f.plain && v.Blob.staysStored()})
 	}
 	if err := f.loadSmallBlobs(ctx, min(inline, f.bus.config.MaxMemory-doc.Size())); err != nil {
 		return doc, err
@@ -94,7 +98,7 @@ func (f *fitter) addStreamsToID(streams []*piece) error {
 	if !f.derived || len(streams) == 0 {
 		return nil
 	}
-	var digests []byte
+	digests := []byte(f.replacedID)
 	for _, p := range streams {
 		digests = append(digests, p.claim.Digest...)
 	}

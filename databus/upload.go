@@ -32,6 +32,9 @@ type uploader struct {
 	folder     Folder
 	id         string
 	memory     *memory.Account
+	slot       *slot // set for an early upload
+	// uncompressed is set while it stores a Blob that a browser is to download.
+	uncompressed bool
 }
 
 // upload stores a piece, and completes its claim. A stream that turns out to be
@@ -40,38 +43,61 @@ func (u uploader) upload(ctx context.Context, p *piece) error {
 	if p.InMemory() {
 		return u.putBytes(ctx, &p.claim, p.Data)
 	}
+	if p.inPlace {
+		return u.claimUpload(ctx, &p.claim, p.Blob.uploaded())
+	}
 	held := streamMemory(u.compressor, u.cipher)
 	if err := u.memory.Take(ctx, held); err != nil {
 		return err
 	}
 	defer u.memory.Release(held)
 
-	var err error
-	if p.head != nil || p.Blob.Size() < 0 {
-		if err := p.readHead(ctx, u.memory); err != nil || p.InMemory() {
-			return err
-		}
-		start := p.head.start
-		p.head.start = nil
-		defer u.memory.Release(int64(cap(start)))
-		u.name(&p.claim, bytes.NewReader(start), int64(len(start)))
-		err = u.putStream(ctx, &p.claim, io.MultiReader(bytes.NewReader(start), p.head.rest), false)
-	} else {
-		switch source := p.Blob.current().(type) {
-		case *bytesSource:
-			err = u.putBytes(ctx, &p.claim, source.data)
-		case fileSource:
-			err = u.putFile(ctx, &p.claim, string(source), nil)
-		case *watchedSource:
-			err = u.putFile(ctx, &p.claim, string(source.fileSource), source.progress)
-		case *storedSource:
-			err = u.putCopy(ctx, &p.claim, source)
-		}
+	u.uncompressed = p.Blob.downloadable && u.cipher == nil
+	err := u.putBlob(ctx, p)
+	if p.Blob.uploaded() != nil && errors.Is(err, blobstore.ErrNotFound) {
+		return errUploadDeleted
 	}
-	if err == nil {
-		p.becomes(Blob{source: &storedSource{store: u.store, cipher: u.cipher, claim: p.claim, key: u.key(&p.claim)}})
+	if err == nil && !p.InMemory() {
+		p.becomes(Blob{source: &storedSource{store: u.store, cipher: u.cipher, claim: p.claim, key: u.key(&p.claim), slot: u.slot}})
 	}
 	return err
+}
+
+func (u uploader) putBlob(ctx context.Context, p *piece) error {
+	if p.head != nil {
+		return u.putUnsized(ctx, p)
+	}
+	switch source := p.Blob.current().(type) {
+	case *bytesSource:
+		return u.putBytes(ctx, &p.claim, source.data)
+	case *storedSource:
+		return u.putCopy(ctx, &p.claim, source)
+	case *objectSource:
+		if done, err := u.importObject(ctx, &p.claim, source); done || err != nil {
+			return err
+		}
+	case fileSource:
+		if source.size() >= 0 {
+			return u.putFile(ctx, &p.claim, string(source), nil)
+		}
+	case *watchedSource:
+		if source.size() >= 0 {
+			return u.putFile(ctx, &p.claim, string(source.fileSource), source.progress)
+		}
+	}
+	return u.putUnsized(ctx, p)
+}
+
+// putUnsized stores a stream whose length shows only at its end.
+func (u uploader) putUnsized(ctx context.Context, p *piece) error {
+	if err := p.readHead(ctx, u.memory); err != nil || p.InMemory() {
+		return err
+	}
+	start := p.head.start
+	p.head.start = nil
+	defer u.memory.Release(int64(cap(start)))
+	u.name(&p.claim, bytes.NewReader(start), int64(len(start)))
+	return u.putStream(ctx, &p.claim, io.MultiReader(bytes.NewReader(start), p.head.rest), false)
 }
 
 func (u uploader) key(c *Claim) string { return c.key(u.folder, u.id) }
@@ -85,7 +111,7 @@ func (u uploader) name(c *Claim, sample io.ReaderAt, size int64) {
 		rand.Read(random[:])
 		c.Part = hex.EncodeToString(random[:])
 	}
-	if sample != nil && sampleRatio(u.compressor, sample, size) < worthwhileRatio {
+	if sample != nil && !u.uncompressed && sampleRatio(u.compressor, sample, size) < worthwhileRatio {
 		c.Encoding = u.compressor.Name()
 	}
 }
@@ -183,8 +209,11 @@ func (u uploader) putCopy(ctx context.Context, c *Claim, from *storedSource) err
 	c.Size = from.claim.Size
 	c.Digest = from.claim.Digest
 	c.Encoding = from.claim.Encoding
+	if u.uncompressed {
+		c.Encoding = ""
+	}
 	u.name(c, nil, 0)
-	if from.store == u.store && from.cipher == nil && u.cipher == nil {
+	if from.store == u.store && c.Encoding == from.claim.Encoding && from.cipher == nil && u.cipher == nil {
 		if u.key(c) == from.key {
 			return nil
 		}

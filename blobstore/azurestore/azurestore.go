@@ -62,7 +62,7 @@ func open(_ context.Context, u *url.URL) (blobstore.Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &driver{container: client.NewContainerClient(u.Host), prefix: prefix, closeIdle: closeIdle}, nil
+	return &driver{container: client.NewContainerClient(u.Host), prefix: prefix, closeIdle: closeIdle, sign: signerFor(account, client)}, nil
 }
 
 type driver struct {
@@ -70,6 +70,7 @@ type driver struct {
 	prefix    keyprefix.Prefix
 	closeIdle func()
 	folders   folders
+	sign      Signer // nil if the credentials cannot sign
 }
 
 func (d *driver) blob(key string) *blockblob.Client {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blob"
+	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blockblob"
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/internal/azureconf"
@@ -22,7 +23,12 @@ func (d *driver) Copy(ctx context.Context, dst, src string) error {
 		_, err := target.GetProperties(ctx, nil)
 		return classify(err)
 	}
-	started, err := target.StartCopyFromURL(ctx, d.blob(src).URL(), nil)
+	return copyBlob(ctx, target, d.blob(src).URL(), nil)
+}
+
+// copyBlob waits for the copy, which Azure fails if its source changes meanwhile.
+func copyBlob(ctx context.Context, target *blockblob.Client, source string, options *blob.StartCopyFromURLOptions) error {
+	started, err := target.StartCopyFromURL(ctx, source, options)
 	if azureconf.Code(err) == "CannotVerifyCopySource" {
 		return errors.ErrUnsupported // a streamed copy works, or finds the true cause
 	}

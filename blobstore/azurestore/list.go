@@ -14,10 +14,14 @@ import (
 // List follows the service's markers to the end. A page may be short or empty
 // and still not be the last.
 func (d *driver) List(ctx context.Context, dir string) iter.Seq2[blobstore.Entry, error] {
+	return d.ListPrefix(ctx, dir, "")
+}
+
+func (d *driver) ListPrefix(ctx context.Context, dir, prefix string) iter.Seq2[blobstore.Entry, error] {
 	return func(yield func(blobstore.Entry, error) bool) {
 		ctx := once(ctx)
 		empty := true
-		pages := d.container.NewListBlobsHierarchyPager("/", &container.ListBlobsHierarchyOptions{Prefix: new(d.prefix.Folder(dir))})
+		pages := d.container.NewListBlobsHierarchyPager("/", &container.ListBlobsHierarchyOptions{Prefix: new(d.prefix.Folder(dir) + prefix)})
 		for pages.More() {
 			page, err := pages.NextPage(ctx)
 			if err != nil {
@@ -36,7 +40,7 @@ func (d *driver) List(ctx context.Context, dir string) iter.Seq2[blobstore.Entry
 				}
 			}
 		}
-		if empty && dir != "" {
+		if empty && dir != "" && prefix == "" {
 			d.prune(ctx, dir)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
 	"github.com/claimbus/claimbus/blobstore/internal/parts"
 	"github.com/claimbus/claimbus/internal/awsconf"
@@ -18,18 +19,27 @@ import (
 var copyLimits = parts.Limits{MinPart: 64 << 20, MaxPart: limits.MaxPart, MaxParts: limits.MaxParts, Whole: 64 << 20, Parallel: 8}
 
 func (d *driver) Copy(ctx context.Context, dst, src string) error {
+	return d.copyFrom(ctx, dst, d, src)
+}
+
+// copyFrom copies from a bucket on the same service.
+func (d *driver) copyFrom(ctx context.Context, dst string, from *driver, src string) error {
 	// HeadObject would not tell a missing key from a missing bucket.
-	source, err := d.fetch(src)(ctx, 0, 1)
+	source, err := from.fetch(src)(ctx, 0, 1)
 	if err != nil {
 		return err
 	}
 	source.Discard()
-	if dst == src {
+	if from == d && dst == src {
 		return nil
 	}
-	path := new(escapePath(*d.bucket + "/" + d.prefix.Name(src)))
+	path := new(escapePath(*from.bucket + "/" + from.prefix.Name(src)))
 	if source.Total <= copyLimits.Whole {
-		return d.copyWhole(ctx, dst, path)
+		var tags types.TaggingDirective
+		if from != d { // another bucket's tags may match a lifecycle rule in this one
+			tags = types.TaggingDirectiveReplace
+		}
+		return d.copyWhole(ctx, dst, path, tags)
 	}
 	u := d.newUpload(dst)
 	return parts.PutRanges(ctx, u, copyLimits, source.Total, func(ctx context.Context, index int, offset, length int64) error {
@@ -49,10 +59,12 @@ func (d *driver) Copy(ctx context.Context, dst, src string) error {
 	})
 }
 
-func (d *driver) copyWhole(ctx context.Context, dst string, source *string) error {
+func (d *driver) copyWhole(ctx context.Context, dst string, source *string, tags types.TaggingDirective) error {
 	out, err := insist(func() (*s3.CopyObjectOutput, error) {
 		return d.client.CopyObject(ctx, &s3.CopyObjectInput{
 			Bucket: d.bucket, Key: d.name(dst), CopySource: source,
+			// As in a copy by parts. A Content-Encoding would have a browser change the bytes.
+			MetadataDirective: types.MetadataDirectiveReplace, ContentType: new("application/octet-stream"), TaggingDirective: tags,
 			ServerSideEncryption: d.encryption, SSEKMSKeyId: d.kmsKeyID,
 		})
 	})

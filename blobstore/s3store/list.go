@@ -17,9 +17,13 @@ import (
 )
 
 func (d *driver) List(ctx context.Context, dir string) iter.Seq2[blobstore.Entry, error] {
+	return d.ListPrefix(ctx, dir, "")
+}
+
+func (d *driver) ListPrefix(ctx context.Context, dir, prefix string) iter.Seq2[blobstore.Entry, error] {
 	return func(yield func(blobstore.Entry, error) bool) {
 		pages := s3.NewListObjectsV2Paginator(d.client, &s3.ListObjectsV2Input{
-			Bucket: d.bucket, Prefix: new(d.prefix.Folder(dir)), Delimiter: new("/"),
+			Bucket: d.bucket, Prefix: new(d.prefix.Folder(dir) + prefix), Delimiter: new("/"),
 			EncodingType: types.EncodingTypeUrl, // somebody else's key may hold what XML cannot
 		})
 		var position pagePosition

@@ -120,6 +120,9 @@ type driver struct {
 var _ interface {
 	blobstore.Driver
 	blobstore.Copier
+	blobstore.Importer
+	blobstore.Linker
+	blobstore.PrefixLister
 	blobstore.UploadAborter
 	blobstore.Inspector
 } = (*driver)(nil)

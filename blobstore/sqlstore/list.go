@@ -14,13 +14,17 @@ import (
 const pageSize = 1000
 
 func (d *driver) List(ctx context.Context, dir string) iter.Seq2[blobstore.Entry, error] {
+	return d.ListPrefix(ctx, dir, "")
+}
+
+func (d *driver) ListPrefix(ctx context.Context, dir, prefix string) iter.Seq2[blobstore.Entry, error] {
 	return func(yield func(blobstore.Entry, error) bool) {
-		folder, end := "", "\x7f"
+		folder := ""
 		if dir != "" {
 			folder = dir + "/"
-			end = dir + "0"
 		}
-		for from := folder; ; {
+		end := folder + prefix + "\x7f" // follows all that a key may hold
+		for from := folder + prefix; ; {
 			// A page is read in full first, so the caller may use the store meanwhile.
 			page, err := d.listPage(ctx, folder, from, end)
 			if err != nil {

@@ -29,6 +29,7 @@ type commands struct {
 	Receive     receiveCommand     `cmd:"" help:"Write a queue's files to a folder."`
 	Unsubscribe unsubscribeCommand `cmd:"" help:"Stop a topic's events from reaching a queue."`
 	Dead        deadCommands       `cmd:"" help:"Work with dead letters."`
+	Erase       eraseCommand       `cmd:"" help:"Delete all that the store has of some messages, now."`
 	Marks       marksCommands      `cmd:"" help:"Work with the marks that keep blobs for readers."`
 	Keys        keysCommands       `cmd:"" help:"Make and rotate encryption keys."`
 	Status      statusCommand      `cmd:"" help:"Show dead letters, held bytes and the janitor's last run."`

@@ -102,6 +102,9 @@ func (s *sweep) blobsOf(ctx context.Context, folder databus.Folder) iter.Seq2[le
 	return func(yield func(ledger.Listed[uuid.UUID], error) bool) {
 		for entry, err := range s.store.List(ctx, folder.Dir()) {
 			_, message, ours := layout.ParseBlobKey(entry.Key)
+			if to, isNote := layout.ParseForwardKey(entry.Key); isNote {
+				message = to // the note stays for as long as the copy that it leads to
+			}
 			if (err != nil || ours && !entry.IsDir) && !yield(ledger.Listed[uuid.UUID]{Entry: entry, Parsed: message}, err) {
 				return
 			}

@@ -1,6 +1,8 @@
 // Package janitor deletes from a blob store what no message needs any more. It
 // decides by key names and marks, so it needs no encryption key and no broker,
 // and any number of janitors may run at once.
+//
+// [PlanErase] and [Erase] delete named messages now, whoever needs them.
 package janitor
 
 import (

@@ -53,7 +53,7 @@ func (d *delivery) attempt(ctx context.Context, memory *budget.Reservation) (f *
 	if err != nil {
 		return newFailure(classifyRead(err, policy.Undecodable), err)
 	}
-	if err := d.callHandler(ctx, handler); err != nil {
+	if err := d.callHandler(message.Handling(ctx), handler); err != nil {
 		f = classifyHandlerError(ctx, err, message)
 		f.handlerErr = err
 		return f
