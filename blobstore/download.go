@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/internal/pooled"
+	"github.com/claimbus/claimbus/internal/retry"
 )
 
 // download reads one blob, and reopens it at the same offset after a cut. A
@@ -111,7 +112,7 @@ func (d *download) cut(cause error) {
 	switch {
 	case d.ctx.Err() != nil:
 		d.err = d.ctx.Err()
-	case d.cuts < maxTries && d.pace.stalls < maxStalls:
+	case d.cuts < retry.MaxTries && d.pace.stalls < maxStalls:
 	case errors.Is(cause, ErrDenied) || errors.Is(cause, ErrNotFound):
 		d.err = fmt.Errorf("read %q in the store: %w", d.key, cause)
 	default:

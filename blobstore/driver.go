@@ -23,9 +23,14 @@ var (
 	ErrDenied = fault.ErrDenied
 )
 
-// Driver is the I/O of one kind of store. [Store] checks keys, retries and
-// resumes, so a driver does none of that. Every method is safe for concurrent
+// Driver is the I/O of one kind of store. Every method is safe for concurrent
 // use, obeys its context, and gives up on a silent server by itself.
+//
+// [Store] checks keys, repeats a call that fails with [ErrUnavailable], and
+// resumes downloads, so a driver does none of that and turns its SDK's retries
+// off. The S3 and Azure drivers repeat only what the Store cannot: a part of an
+// upload, or a request whose data came from a stream. The Store does not repeat
+// a call that has failed after those tries.
 //
 // Keys are slash-separated. No key is also the folder of another.
 type Driver interface {

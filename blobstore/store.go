@@ -12,18 +12,11 @@ import (
 	"iter"
 	"time"
 
-	"github.com/claimbus/claimbus/internal/pause"
+	"github.com/claimbus/claimbus/internal/retry"
 )
 
-// A call rides out a blip of a second or two. Longer outages are the caller's
-// to wait for.
-const (
-	maxTries     = 5
-	firstPause   = 100 * time.Millisecond
-	longestPause = time.Second
-)
-
-// Store is a blob store. It is safe for concurrent use.
+// Store is a blob store. It is safe for concurrent use. A call rides out a blip
+// of a second or two; a longer outage is the caller's to wait for.
 type Store struct {
 	driver   Driver
 	location string
@@ -115,7 +108,7 @@ func list(ctx context.Context, dir string, start func() iter.Seq2[Entry, error])
 			yield(Entry{}, err)
 			return
 		}
-		err := retry(ctx, func() (again bool, err error) {
+		err := retry.Do(ctx, func() (again bool, err error) {
 			again = true // until something is yielded, which must not repeat
 			for entry, err := range start() {
 				if err != nil {
@@ -165,7 +158,7 @@ func (s *Store) Delete(ctx context.Context, keys ...string) error {
 		return nil
 	}
 	left := keys
-	return retry(ctx, func() (again bool, first error) {
+	return retry.Do(ctx, func() (again bool, first error) {
 		tried, errs := left, make([]error, len(left))
 		s.driver.Delete(ctx, tried, errs)
 		left = nil
@@ -207,22 +200,8 @@ func (s *Store) call(ctx context.Context, verb, key string, try func() (again bo
 }
 
 func callUnchecked(ctx context.Context, verb, key string, try func() (again bool, err error)) error {
-	if err := retry(ctx, try); err != nil {
+	if err := retry.Do(ctx, try); err != nil {
 		return fmt.Errorf("%s %q in the store: %w", verb, key, err)
 	}
 	return nil
-}
-
-// retry repeats try while the store is unavailable and try allows it.
-func retry(ctx context.Context, try func() (again bool, err error)) error {
-	pauses := pause.Backoff(firstPause, longestPause)
-	for tries := 1; ; tries++ {
-		again, err := try()
-		if !again || tries == maxTries || !errors.Is(err, ErrUnavailable) {
-			return err
-		}
-		if ended := pause.For(ctx, pauses.NextBackOff()); ended != nil {
-			return fmt.Errorf("%w: %w", ended, err)
-		}
-	}
 }

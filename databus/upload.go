@@ -18,6 +18,7 @@ import (
 	"github.com/claimbus/claimbus/databus/internal/memory"
 	"github.com/claimbus/claimbus/internal/layout"
 	"github.com/claimbus/claimbus/internal/pooled"
+	"github.com/claimbus/claimbus/internal/retry"
 )
 
 // smallBlob is the largest blob that is encoded in memory before its upload, and
@@ -193,15 +194,10 @@ func (u uploader) putVerbatimFile(ctx context.Context, c *Claim, f *os.File, upl
 
 // putSeekable encodes while it uploads. The Store cannot rewind that, so the
 // retry is here.
-func (u uploader) putSeekable(ctx context.Context, c *Claim, data io.ReaderAt) (err error) {
-	const tries = 3
-	for range tries {
-		err = u.putStream(ctx, c, io.NewSectionReader(data, 0, c.Size), true)
-		if !errors.Is(err, blobstore.ErrUnavailable) || ctx.Err() != nil {
-			break
-		}
-	}
-	return err
+func (u uploader) putSeekable(ctx context.Context, c *Claim, data io.ReaderAt) error {
+	return retry.Do(ctx, func() (again bool, err error) {
+		return true, u.putStream(ctx, c, io.NewSectionReader(data, 0, c.Size), true)
+	})
 }
 
 // putCopy gives a received blob a lifetime of its own.

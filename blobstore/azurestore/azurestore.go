@@ -101,7 +101,7 @@ func classify(err error) error {
 		return azureconf.As(blobstore.ErrNotFound, err)
 	case code == "ContainerNotFound", code == "ContainerBeingDeleted":
 		return azureconf.As(errNoContainer, err)
-	case code == "InvalidBlockList", code == "PendingCopyOperation":
+	case code == "PendingCopyOperation":
 		return azureconf.As(errOtherWriter, err)
 	case azureconf.Status(err) == http.StatusNotFound:
 		return azureconf.As(errWrongAddress, err)

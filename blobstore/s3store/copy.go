@@ -60,7 +60,7 @@ func (d *driver) copyFrom(ctx context.Context, dst string, from *driver, src str
 }
 
 func (d *driver) copyWhole(ctx context.Context, dst string, source *string, tags types.TaggingDirective) error {
-	out, err := insist(func() (*s3.CopyObjectOutput, error) {
+	out, err := retryMinIODenial(func() (*s3.CopyObjectOutput, error) {
 		return d.client.CopyObject(ctx, &s3.CopyObjectInput{
 			Bucket: d.bucket, Key: d.name(dst), CopySource: source,
 			// As in a copy by parts. A Content-Encoding would have a browser change the bytes.

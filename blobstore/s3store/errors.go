@@ -18,9 +18,10 @@ import (
 // before it knows the outcome, so that alone proves nothing.
 var errUnconfirmed = fmt.Errorf("%w: the server's answer ended before it confirmed the write", blobstore.ErrUnavailable)
 
-// insist repeats a request that creates an object while MinIO denies it. MinIO
-// also says that when a delete takes away the emptied folder at the same moment.
-func insist[T any](request func() (T, error)) (T, error) {
+// retryMinIODenial repeats a request that creates an object while MinIO denies it.
+// MinIO also says that when a delete takes away the emptied folder at the same
+// moment. No other layer repeats a denial.
+func retryMinIODenial[T any](request func() (T, error)) (T, error) {
 	const tries = 4
 	for try := 1; ; try++ {
 		out, err := request()

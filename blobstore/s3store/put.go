@@ -46,7 +46,7 @@ type upload struct {
 func (d *driver) newUpload(key string) *upload { return &upload{driver: d, key: d.name(key)} }
 
 func (u *upload) Whole(ctx context.Context, body *io.SectionReader) error {
-	out, err := insist(func() (*s3.PutObjectOutput, error) {
+	out, err := retryMinIODenial(func() (*s3.PutObjectOutput, error) {
 		return u.client.PutObject(ctx, &s3.PutObjectInput{
 			Bucket: u.bucket, Key: u.key, Body: io.NewSectionReader(body, 0, body.Size()), ContentLength: new(body.Size()),
 			ServerSideEncryption: u.encryption, SSEKMSKeyId: u.kmsKeyID,
@@ -93,7 +93,7 @@ func (u *upload) Commit(ctx context.Context, count int) error {
 	for index := range completed {
 		completed[index] = types.CompletedPart{PartNumber: partNumber(index), ETag: u.etags[index]}
 	}
-	out, err := insist(func() (*s3.CompleteMultipartUploadOutput, error) {
+	out, err := retryMinIODenial(func() (*s3.CompleteMultipartUploadOutput, error) {
 		return u.client.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{
 			Bucket: u.bucket, Key: u.key, UploadId: u.id, MultipartUpload: &types.CompletedMultipartUpload{Parts: completed},
 		})

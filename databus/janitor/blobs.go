@@ -87,10 +87,10 @@ func (s *sweep) clear(ctx context.Context, folder databus.Folder, n needs) error
 	s.report.Held.add(held)
 	for _, holder := range n.all {
 		holder.Held = held
-		s.report.blame(holder)
+		s.report.addHolder(holder)
 	}
-	s.report.blame(Holder{Destination: folder.Destination, Reason: ByDeadLetter, Held: dead})
-	s.report.blame(Holder{Destination: folder.Destination, Reason: ByArchive, Held: archived})
+	s.report.addHolder(Holder{Destination: folder.Destination, Reason: ByDeadLetter, Held: dead})
+	s.report.addHolder(Holder{Destination: folder.Destination, Reason: ByArchive, Held: archived})
 
 	if err != nil || held.Count > 0 || len(n.all) > 0 || n.newestHold == 0 {
 		return err

@@ -95,8 +95,8 @@ type Holder struct {
 	Held     Amount        `json:"held"`
 }
 
-// blame adds to a holder's amount. Those of a destination come together.
-func (r *Report) blame(h Holder) {
+// addHolder adds to a holder's amount. Those of a destination come together.
+func (r *Report) addHolder(h Holder) {
 	if h.Held.Count == 0 {
 		return
 	}
