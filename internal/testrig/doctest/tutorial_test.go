@@ -76,8 +76,8 @@ go() {
 }
 `
 
-// patience covers a build with a cold cache on a busy machine.
-const patience = 5 * time.Minute
+// patience covers the worker's build on a busy machine.
+const patience = 3 * time.Minute
 
 // reader follows the tutorial in two terminals. Each sh block gets a new shell,
 // so the first terminal keeps its variables and its folder in files.
@@ -186,8 +186,8 @@ func (r *reader) interrupt(t *testing.T) {
 }
 
 func (r *reader) await(t *testing.T, line string) {
-	anything := strings.NewReplacer(" … ", " .*", "… ", ".*", " …", ".*", "…", ".*")
-	pattern := regexp.MustCompile("(?m)^" + anything.Replace(regexp.QuoteMeta(line)) + "$")
+	words := strings.Join(strings.Fields(regexp.QuoteMeta(line)), " +")
+	pattern := regexp.MustCompile("(?m)^" + strings.ReplaceAll(words, "…", ".*") + "$")
 	timeout := time.After(patience)
 	for {
 		if at := pattern.FindStringIndex(r.screen.String()[r.read:]); at != nil {
