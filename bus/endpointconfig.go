@@ -36,7 +36,8 @@ type EndpointConfig struct {
 	Rate float64
 	// MaxPrefetch is the most messages held at once. Up to it, the endpoint
 	// holds about a quarter of a second's work. The default is 1,024, or what
-	// fits [Config.MaxBytesInFlight]; if Ordered, it is 8,192.
+	// fits [Config.MaxBytesInFlight]; if Ordered, it is 8,192, which on RabbitMQ
+	// cannot be changed.
 	MaxPrefetch int
 	// Breaker slows retries while many messages fail.
 	Breaker BreakerConfig

@@ -305,3 +305,22 @@ func testOrderSetUp(f *fixture) {
 	f.wantError(err, transport.ErrUnavailable)
 	<-held.Lost
 }
+
+// testOrderPermissions gives an ordered endpoint just what the documentation gives any.
+func testOrderPermissions(f *fixture, broker *testsvc.RabbitMQ) {
+	users, store := broker.AddDocumentedUsers(f), memstore.New()
+	for _, role := range []string{"Endpoint", "Endpoint with `NoDeclare`"} {
+		s := f.as(users[role]).serviceWith(bus.Config{Store: store, NoDeclare: strings.Contains(role, "NoDeclare")})
+		_, err := s.bus.Send(f.ctx, "scans", order{}, bus.WithGroup("g"))
+		f.must(err)
+		var handled atomic.Bool
+		stop := s.run("scans", bus.EndpointConfig{Ordered: true}, func(context.Context, *bus.Message[order]) error {
+			handled.Store(true)
+			return nil
+		})
+		f.eventually("it is handled as "+role, handled.Load)
+		f.must(s.bus.Health(f.ctx))
+		stop()
+		f.awaitReady(s.bus.Transport(), transport.Address{Name: "scans"}, 0)
+	}
+}

@@ -45,6 +45,7 @@ func TestOutages(t *testing.T) {
 	alone(t, broker.URL, "ConnectionCuts", testConnectionCuts)
 	alone(t, broker.URL, "ReconnectDeadlock", testReconnectDeadlock)
 	alone(t, broker.URL, "ConsumerBuffers", testConsumerBuffers)
+	alone(t, broker.URL, "OrderPermissions", func(f *fixture) { testOrderPermissions(f, broker) })
 	alone(t, broker.URL, "Alarm", func(f *fixture) { testAlarm(f, broker) })
 	alone(t, broker.URL, "Restarts", func(f *fixture) { testRestarts(f, broker) })
 }

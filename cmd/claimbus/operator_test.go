@@ -186,6 +186,7 @@ func TestTopology(t *testing.T) {
 	if got := clitest.JSON[transport.Resource](s.Run(0, "topology", "orders", "--json", "--transport", "amqp://127.0.0.1:1")); len(got) == 0 {
 		t.Error("RabbitMQ needs nothing")
 	}
+	s.Run(0, "topology", "orders", "--ordered", "--transport", "amqp://127.0.0.1:1").Says("x-single-active-consumer", "orders.claimbus-delay.lock")
 }
 
 // examine runs the doctor beside a waiting file, and checks that it changes nothing.
