@@ -180,7 +180,7 @@ func TestSuccessWithoutAResult(t *testing.T) {
 		u.id = new("1")
 		blobtest.WantKind(t, u.Whole(t.Context(), section([]byte("x"))), blobstore.ErrUnavailable)
 		blobtest.WantKind(t, u.Commit(t.Context(), 1), blobstore.ErrUnavailable)
-		blobtest.WantKind(t, d.copyWhole(t.Context(), "to", new("bucket/from")), blobstore.ErrUnavailable)
+		blobtest.WantKind(t, d.copyWhole(t.Context(), "to", new("bucket/from"), ""), blobstore.ErrUnavailable)
 		blobtest.WantKind(t, blobtest.ListError(t, blobstore.New(d)), blobstore.ErrUnavailable)
 	}
 }
