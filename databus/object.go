@@ -62,7 +62,8 @@ func (u uploader) importObject(ctx context.Context, c *Claim, from *objectSource
 	}
 	defer copied.Close()
 	hash := xxh3.New()
-	if c.Size, err = pooled.Copy(hash, copied); err != nil {
+	c.Size, err = pooled.Copy(hash, copied)
+	if err != nil {
 		return false, fmt.Errorf("reading the copy of %q: %w", from.name, err)
 	}
 	c.Digest = layout.HexDigest(hash.Sum128())

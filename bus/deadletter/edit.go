@@ -131,7 +131,8 @@ func (d *draft) setBody(ctx context.Context, m *Message, body []byte) error {
 		d.envelope.Body = body
 		return nil
 	}
-	d.value, d.serializer = body, verbatim.Serializer(m.Envelope.ContentType)
+	d.value = body
+	d.serializer = verbatim.Serializer(m.Envelope.ContentType)
 	streams, err := m.streams(ctx)
 	if err != nil || len(streams) == 0 {
 		return err

@@ -20,7 +20,8 @@ func withStreams(body []byte, streams map[string]databus.Blob) (any, error) {
 	for _, pointer := range slices.Sorted(maps.Keys(streams)) {
 		path := slices.Collect(jsontext.Pointer(pointer).Tokens())
 		var err error
-		if document, err = graft(document, path, streams[pointer]); err != nil {
+		document, err = graft(document, path, streams[pointer])
+		if err != nil {
 			return nil, invalid(fmt.Errorf("the stream at %.200q: %w", pointer, err))
 		}
 	}
@@ -33,7 +34,8 @@ func graft(node any, path []string, stream databus.Blob) (_ any, err error) {
 		if len(path) == 0 {
 			return streamOr(text, stream), nil
 		}
-		if node, err = takeApart(text); err != nil {
+		node, err = takeApart(text)
+		if err != nil {
 			return nil, err
 		}
 	}

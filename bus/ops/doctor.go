@@ -157,7 +157,8 @@ func (e *examination) tryOut(ctx context.Context, t *trial) (brokerWorks bool) {
 
 	brokerWorks = true
 	if pinger, ok := t.bus.Transport().(transport.Pinger); ok {
-		if brokerWorks = e.attempt(ctx, "broker", "", pinger.Ping); brokerWorks {
+		brokerWorks = e.attempt(ctx, "broker", "", pinger.Ping)
+		if brokerWorks {
 			e.report(Check{"broker", Passed, "it takes messages", ""})
 		}
 	}

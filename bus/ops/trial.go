@@ -89,7 +89,8 @@ func (t *trial) roundTrip(ctx context.Context) error {
 		return nil // a retry or a dead letter would be more to clean up
 	})
 	err := endpoint.Declare(ctx)
-	if t.declared = !errors.Is(err, bus.ErrDenied); err != nil {
+	t.declared = !errors.Is(err, bus.ErrDenied)
+	if err != nil {
 		return err
 	}
 	if _, err := t.bus.Send(ctx, t.queue, trialMessage{Data: databus.FromBytes(content)}); err != nil {

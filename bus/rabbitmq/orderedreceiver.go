@@ -122,7 +122,8 @@ var errNotYet = errors.New("the queue has another consumer")
 // consumer. The last holder counts as one until its messages are back.
 func (r *orderedReceiver) takeOver(lock <-chan amqp.Delivery) (_ <-chan amqp.Delivery, err error) {
 	if lock == nil {
-		if lock, err = tryLock(r.channel.Channel, r.queue); lock == nil {
+		lock, err = tryLock(r.channel.Channel, r.queue)
+		if lock == nil {
 			return nil, cmp.Or(err, errNotYet)
 		}
 	}

@@ -91,7 +91,8 @@ func (l *Ledger) outdatedSigns(ctx context.Context, now time.Time, found func(bl
 		}
 		earlier := sign.Entry
 		if known := last[sign.Parsed]; sign.Modified.After(known.Modified) {
-			last[sign.Parsed], earlier = sign.Entry, known
+			last[sign.Parsed] = sign.Entry
+			earlier = known
 		}
 		if modifiedBefore(earlier, now.Add(-keepSigns)) {
 			found(earlier)
