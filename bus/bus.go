@@ -24,6 +24,7 @@ import (
 	"github.com/claimbus/claimbus/bus/internal/budget"
 	"github.com/claimbus/claimbus/bus/internal/delivery"
 	"github.com/claimbus/claimbus/bus/internal/marks"
+	"github.com/claimbus/claimbus/bus/internal/replies"
 	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
@@ -37,6 +38,7 @@ type Bus struct {
 	caps      transport.Caps
 	owned     []io.Closer
 	databus   *databus.DataBus
+	replies   *replies.Desk
 	ledger    *ledger.Ledger
 	marks     *marks.Keeper
 	sender    *send.Sender
@@ -58,6 +60,8 @@ type Bus struct {
 	runs, sends gate
 	closing     sync.Once
 	closeErr    error
+
+	lastEndpoints sync.Map // databus.Destination → *Endpoint; see noteRun
 
 	mu        sync.Mutex
 	endpoints []*Endpoint              // that are running
@@ -112,6 +116,7 @@ func (b *Bus) connect(ctx context.Context) (err error) {
 	if err != nil {
 		return fmt.Errorf("bus config: %w", err)
 	}
+	b.replies = replies.New(c.Transport, c.Logger)
 	if resolver, ok := c.Transport.(transport.Resolver); ok {
 		c.Resolvers = append(slices.Clip(c.Resolvers), resolver)
 	}
@@ -183,6 +188,7 @@ func (b *Bus) Close() error {
 		case <-timeout.C:
 			b.closeErr = mark(fmt.Errorf("closed with %d sends unfinished", b.sends.inside()), ErrOutcomeUnknown)
 		}
+		b.replies.Close()
 		b.marks.Close()
 		b.endLife()
 		b.sender.Wait()

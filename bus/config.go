@@ -11,6 +11,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus"
@@ -72,6 +73,8 @@ type Config struct {
 	ShutdownTimeout time.Duration
 	// NoDeclare makes the bus create nothing on the broker.
 	NoDeclare bool
+	// DeclareReplyQueue lets [Request] create its temporary queue despite NoDeclare.
+	DeclareReplyQueue bool
 	// ForeignQueues are read by something other than a claimbus endpoint, which
 	// cannot say when it has caught up. Their blobs stay for Retention only.
 	// List the subscribers of a topic here too, if they are such queues.
@@ -139,7 +142,7 @@ func (c Config) withDefaults() (Config, error) {
 
 // foreign returns the destinations whose readers write no marks.
 func (c Config) foreign() (map[databus.Destination]bool, error) {
-	foreign := map[databus.Destination]bool{}
+	foreign := map[databus.Destination]bool{wire.Replies: true}
 	for _, queue := range c.ForeignQueues {
 		route, err := c.Transport.Route(transport.Address{Name: queue})
 		if err != nil {

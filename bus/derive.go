@@ -18,6 +18,7 @@ type cause struct {
 	endpoint databus.Destination
 	id       string
 	sends    *handlerSends
+	handling *handling
 
 	mu   sync.Mutex
 	sent map[string]int // how often each content went to each destination

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/claimbus/claimbus/bus/internal/budget"
@@ -81,7 +82,7 @@ func (b *Bus) dispatchAndWait(ctx context.Context, m *Outgoing) error {
 	if m.accepted != nil {
 		m.accepted()
 	}
-	return ticket.Wait(ctx)
+	return m.awaitAccepted(ctx, ticket)
 }
 
 func (b *Bus) sendEnded(err error) {
@@ -124,6 +125,7 @@ func (b *Bus) fit(ctx context.Context, route *send.Route, m *Outgoing) (fitted s
 		state.Expires = state.Sent.Add(max(m.Delay, 0)).Add(m.TTL)
 	}
 	fitted = send.Message{Due: state.Due, Envelope: databus.Envelope{ID: m.ID, Type: m.Type, Headers: state.Apply(m.Headers)}}
+	maps.Copy(fitted.Envelope.Headers, m.ownHeaders)
 	if m.group != "" {
 		fitted.Envelope.Headers[transport.GroupHeader] = m.group
 	}
@@ -156,7 +158,7 @@ func (b *Bus) fit(ctx context.Context, route *send.Route, m *Outgoing) (fitted s
 	memory := b.fitting.Reservation()
 	defer memory.Release()
 	target.Reserve = reserveForSend(&memory)
-	if route.Foreign {
+	if route.Foreign || m.plain {
 		err = b.databus.Plain(ctx, &fitted.Envelope, body, target)
 	} else {
 		m.Report, err = b.databus.Fit(ctx, &fitted.Envelope, body, target)

@@ -8,6 +8,9 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
+
+	"golang.org/x/time/rate"
 
 	"github.com/claimbus/claimbus/bus/internal/consume"
 	"github.com/claimbus/claimbus/bus/internal/delivery"
@@ -29,6 +32,8 @@ type Endpoint struct {
 	marks     *marks.Reader
 	processor *delivery.Processor
 	intake    consume.Switch
+	rate      *rate.Limiter // nil for none
+	lastRun   atomic.Pointer[endpointRun]
 
 	// These are fixed while it runs.
 	topics   []*send.Route
@@ -76,6 +81,7 @@ func (ep *Endpoint) configure() (err error) {
 		err = errors.Join(err, orderErr)
 		c.MaxPrefetch = cmp.Or(c.MaxPrefetch, max(orderedPrefetch, c.Concurrency))
 	}
+	ep.rate = newLimiter(c.Rate)
 	c.DropEvents = slices.Clone(c.DropEvents)
 	c.Concurrency = cmp.Or(c.Concurrency, 8)
 	fitting := int(min(ep.bus.config.MaxBytesInFlight/int64(ep.route.Limit()), 1024))
@@ -100,16 +106,13 @@ func (ep *Endpoint) Run(ctx context.Context) error {
 		return ep.named(err)
 	}
 	defer ep.stop()
+	defer ep.noteRun(ctx)()
 	defer context.AfterFunc(b.serving, func() { cancel(nil) })()
 
 	var background sync.WaitGroup
 	background.Go(func() { ep.marks.Run(ctx) })
 	background.Go(func() { ep.keepSubscribed(ctx) })
-	err := consume.Run(ctx, consume.Config{
-		Transport: ep.transport, Ordered: ep.config.Ordered, Queue: ep.queue, Concurrency: ep.config.Concurrency, MaxPrefetch: ep.config.MaxPrefetch,
-		Rate: newLimiter(ep.config.Rate), ShutdownTimeout: b.config.ShutdownTimeout, Logger: ep.logger, Switch: &ep.intake,
-		Admit: ep.processor.Admit, Report: ep.report, Declare: ep.declareToRun, NoDeclare: b.config.NoDeclare,
-	})
+	err := consume.Run(ctx, ep.consuming())
 	cancel(nil)
 	background.Wait()
 	if cause := context.Cause(ctx); errors.Is(cause, delivery.ErrHandBack) {
@@ -119,6 +122,15 @@ func (ep *Endpoint) Run(ctx context.Context) error {
 		ep.marks.Stop(ctx)
 	}
 	return ep.named(err)
+}
+
+func (ep *Endpoint) consuming() consume.Config {
+	b := ep.bus
+	return consume.Config{
+		Transport: ep.transport, Ordered: ep.config.Ordered, Queue: ep.queue, Concurrency: ep.config.Concurrency, MaxPrefetch: ep.config.MaxPrefetch,
+		Rate: ep.rate, ShutdownTimeout: b.config.ShutdownTimeout, Logger: ep.logger, Switch: &ep.intake,
+		Admit: ep.processor.Admit, Report: ep.report, Declare: ep.declareToRun, NoDeclare: b.config.NoDeclare,
+	}
 }
 
 func (ep *Endpoint) receiveError() error {

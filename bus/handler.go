@@ -33,6 +33,8 @@ type Message[T any] struct {
 	// Anonymous says that it came with no ID. Its ID was made up on receipt, so
 	// a duplicate of it has another.
 	Anonymous bool
+
+	handling *handling // nil unless it can be replied to
 }
 
 // Handle makes fn the endpoint's handler for messages of type T. Call it before
@@ -111,6 +113,9 @@ func newHandler[T any](t reflect.Type, fn func(context.Context, *Message[T]) err
 			m.Group = in.Group
 			m.CorrelationID = in.CorrelationID
 			m.ReplyTo = in.ReplyTo
+			if in.ReplyTo != "" {
+				m.handling = in.handling
+			}
 			return fn(ctx, m)
 		}, err
 	}

@@ -46,6 +46,7 @@ func (ep endpointHandlers) Decode(ctx context.Context, info delivery.Info, m *da
 		Group:         info.Headers[transport.GroupHeader],
 		CorrelationID: info.Headers[transport.CorrelationHeader],
 		ReplyTo:       info.Headers[transport.ReplyToHeader],
+		handling:      &handling{endpoint: ep.Endpoint, lease: info.Lease, headers: info.Headers, expires: info.State.Expires},
 	}
 	if in.Type == wire.BatchType {
 		in.items, err = ep.decodeBatch(ctx, in, m)
@@ -53,7 +54,7 @@ func (ep endpointHandlers) Decode(ctx context.Context, info delivery.Info, m *da
 		in.items = make([]item, 1)
 		in.items[0], err = ep.handlers.decode(ctx, in.Topic, wire.Item{ID: in.ID, Type: in.Type, Body: m})
 	}
-	return func(ctx context.Context) error { return ep.handle(ctx, in) }, err
+	return func(ctx context.Context) error { return in.handling.handle(ctx, in) }, err
 }
 
 func (ep endpointHandlers) Drops(kind string) bool {
@@ -73,11 +74,12 @@ func (ep endpointHandlers) Stop(err error) {
 // runItems is the innermost HandleFunc. It waits for what the handlers sent with
 // SendAsync, so that middleware, such as the inbox, sees a failure of those too.
 func (ep *Endpoint) runItems(ctx context.Context, in *Incoming) error {
+	in.handling.reached.Store(true)
 	sends := new(handlerSends)
 	defer sends.close()
 	for i := range in.items {
 		it := &in.items[i]
-		err := it.run(&cause{Context: ctx, endpoint: ep.route.Destination, id: it.id, sends: sends}, in, it)
+		err := it.run(&cause{Context: ctx, endpoint: ep.route.Destination, id: it.id, sends: sends, handling: in.handling}, in, it)
 		if err != nil && len(in.items) > 1 {
 			return fmt.Errorf("item %d of the batch: %w", i+1, err)
 		}

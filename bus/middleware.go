@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/claimbus/claimbus/bus/internal/replies"
 	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/codec"
@@ -43,6 +44,9 @@ type Outgoing struct {
 	variant       string // the caller's headers and group, for a derived ID
 	madeUpID      string // the ID, if nobody chose it
 	retention     time.Duration
+	ownHeaders    map[string]string // of a request or a reply
+	answered      *replies.Call     // set for a request
+	plain         bool              // a reply to other software
 	serializer    codec.Serializer
 	stage         Stage
 	report        *databus.Report
@@ -72,7 +76,8 @@ type Incoming struct {
 	Group, CorrelationID, ReplyTo string
 	Anonymous                     bool
 
-	items []item
+	items    []item
+	handling *handling
 }
 
 func chain[M ~func(F) F, F any](middleware []M, innermost F) F {

@@ -53,6 +53,12 @@ func (b *Bus) newOutgoing(ctx context.Context, to transport.Address, body any, o
 			m.variant += " " + m.correlationID
 		}
 	}
+	// After the variant, so that a release which passes none on derives the same ID.
+	if handling := handlingOf(ctx); handling != nil && m.correlationID == "" {
+		if inherited := handling.headers[transport.CorrelationHeader]; len(inherited) <= MaxNameBytes {
+			m.correlationID = inherited
+		}
+	}
 	return m
 }
 
@@ -65,12 +71,15 @@ func (m *Outgoing) finalID() string {
 }
 
 func (b *Bus) sendAndWait(ctx context.Context, m *Outgoing) (string, error) {
-	run := b.sendChain
-	if run == nil {
-		run = b.dispatchAndWait
-	}
-	err := run(ctx, m)
+	err := b.send(ctx, m)
 	return m.finalID(), sendError(m.To, err)
+}
+
+func (b *Bus) send(ctx context.Context, m *Outgoing) error {
+	if b.sendChain != nil {
+		return b.sendChain(ctx, m)
+	}
+	return b.dispatchAndWait(ctx, m)
 }
 
 func sendError(to transport.Address, err error) error {

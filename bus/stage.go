@@ -3,6 +3,7 @@ package bus
 import (
 	"context"
 
+	"github.com/claimbus/claimbus/bus/internal/replies"
 	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
@@ -29,13 +30,17 @@ type Staged struct {
 type stageKey struct{ bus *Bus }
 
 // Via returns a context with which the bus's sends go to a stage. With a nil
-// stage they go to the broker again. Other buses ignore it.
+// stage they go to the broker again, and a [Request] is allowed. Other buses
+// ignore the stage.
 //
 // From the first call, a broker that is down does not fail [Bus.Health], unless
 // the bus also sends to it directly.
 func (b *Bus) Via(ctx context.Context, stage Stage) context.Context {
 	if stage != nil && !b.hasStage.Load() {
 		b.hasStage.Store(true)
+	}
+	if stage == nil {
+		ctx = replies.InTransaction(ctx, false)
 	}
 	return context.WithValue(ctx, stageKey{b}, stage)
 }

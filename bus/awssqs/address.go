@@ -158,6 +158,7 @@ func (t *Transport) destination(ctx context.Context, to transport.Address) (*des
 		d.batchLimit = d.Limit
 	}
 	t.destinations.Store(to, d)
+	t.forgetLater(to)
 	return d, nil
 }
 

@@ -25,6 +25,11 @@ type broker struct {
 	subscribers map[string][]string // queues by topic
 }
 
+var _ interface {
+	transport.Orderer
+	transport.ReplyHost
+} = (*broker)(nil)
+
 func newBroker(limit int) *broker {
 	return &broker{
 		Transport: memqueue.New(memqueue.Config{MaxMessageSize: limit}), settled: make(chan struct{}, 1),
@@ -44,6 +49,10 @@ func (b *broker) Declare(ctx context.Context, queue string, topics []string) err
 		}
 	}
 	return nil
+}
+
+func (b *broker) DeclareOrdered(ctx context.Context, queue string, topics []string) error {
+	return b.Declare(ctx, queue, topics) // any queue in memory can keep order
 }
 
 func (b *broker) Send(ctx context.Context, to transport.Address, msgs []transport.Outgoing, errs []error) {
@@ -84,6 +93,14 @@ func (b *broker) holds(queue string) bool {
 
 func (b *broker) OpenReceiver(ctx context.Context, queue string, prefetch int) (transport.Receiver, error) {
 	r, err := b.Transport.OpenReceiver(ctx, queue, prefetch)
+	if err != nil {
+		return nil, err
+	}
+	return receiver{Receiver: r, broker: b, queue: queue}, nil
+}
+
+func (b *broker) OpenOrderedReceiver(ctx context.Context, queue string, prefetch int) (transport.Receiver, error) {
+	r, err := b.Transport.OpenOrderedReceiver(ctx, queue, prefetch)
 	if err != nil {
 		return nil, err
 	}

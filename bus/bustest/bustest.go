@@ -39,6 +39,7 @@ type Harness struct {
 type Attempt struct {
 	ID     string // the message's
 	Queue  string
+	Group  string    // as in bus.WithGroup
 	Number int       // as in bus.Message.Attempt
 	Time   time.Time // when it began, on the fake clock
 	Err    error     // what it returned, or its panic
@@ -98,7 +99,7 @@ func (h *Harness) must(err error) {
 
 func (h *Harness) record(next bus.HandleFunc) bus.HandleFunc {
 	return func(ctx context.Context, m *bus.Incoming) (err error) {
-		attempt := Attempt{ID: m.ID, Queue: m.Queue, Number: m.Attempt, Time: time.Now()}
+		attempt := Attempt{ID: m.ID, Queue: m.Queue, Group: m.Group, Number: m.Attempt, Time: time.Now()}
 		defer func() {
 			attempt.Err = err
 			value := recover()
@@ -115,7 +116,7 @@ func (h *Harness) record(next bus.HandleFunc) bus.HandleFunc {
 }
 
 // Endpoint returns an endpoint that the harness runs. Add its handlers before
-// the next call to Send, Publish, Settle or Advance, which starts it.
+// the next call to Send, Publish, Request, Settle or Advance, which starts it.
 func (h *Harness) Endpoint(queue string, config bus.EndpointConfig) *bus.Endpoint {
 	ep := h.Bus.Endpoint(queue, config)
 	h.endpoints = append(h.endpoints, ep)
@@ -140,10 +141,29 @@ func (h *Harness) start() {
 // if the send does, or if no endpoint has the queue.
 func (h *Harness) Send(queue string, body any, options ...bus.SendOption) Result {
 	h.t.Helper()
+	h.needEndpoint(queue)
+	return h.deliver(h.Bus.Send, queue, body, options)
+}
+
+func (h *Harness) needEndpoint(queue string) {
+	h.t.Helper()
 	if !slices.ContainsFunc(h.endpoints, func(ep *bus.Endpoint) bool { return ep.Stats().Queue == queue }) {
 		h.t.Fatalf("bustest: no endpoint has the queue %q; make one with Harness.Endpoint", queue)
 	}
-	return h.deliver(h.Bus.Send, queue, body, options)
+}
+
+// Request is [bus.Request], and then waits as [Harness.Settle] does. Its deadline
+// is 90 days, so the handler gets all of its retries. The test fails if no endpoint
+// has the queue.
+func Request[Reply any](h *Harness, queue string, request any, options ...bus.SendOption) (Reply, error) {
+	h.t.Helper()
+	h.needEndpoint(queue)
+	h.start()
+	ctx, cancel := context.WithTimeout(h.t.Context(), patience)
+	defer cancel()
+	reply, err := bus.Request[Reply](ctx, h.Bus, queue, request, options...)
+	h.Settle()
+	return reply, err
 }
 
 // Publish publishes an event, and then waits as [Harness.Settle] does.
@@ -169,8 +189,9 @@ func (h *Harness) deliver(send sendFunc, to string, body any, options []bus.Send
 }
 
 // Settle moves the clock on until no endpoint has a message left: delayed ones,
-// retries and what handlers sent are all handled, or dead letters. A paused
-// endpoint is not waited for. The test fails after 90 days on the fake clock.
+// retries, also those that hold up a group, and what handlers sent are all handled,
+// or dead letters. A paused endpoint is not waited for. The test fails after
+// 90 days on the fake clock.
 func (h *Harness) Settle() {
 	h.t.Helper()
 	h.start()

@@ -3,6 +3,7 @@ package bustest_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -23,6 +24,9 @@ func TestExamples(test *testing.T) {
 	Example()
 	ExampleHarness_Send()
 	ExampleHarness_Advance()
+	ExampleRequest()
+	ExampleRequest_fromAHandler()
+	ExampleHarness_Settle()
 }
 
 // A handler, and what it sent.
@@ -69,6 +73,76 @@ func ExampleHarness_Advance() {
 		}
 		if h.Advance(time.Hour); len(h.Attempts()) != 1 {
 			t.Error("it was not handled when due")
+		}
+	})
+}
+
+// A request, and one that becomes a dead letter.
+func ExampleRequest() {
+	bustest.Run(t, func(t *testing.T, h *bustest.Harness) {
+		bus.Handle(h.Endpoint("billing", bus.EndpointConfig{}), func(ctx context.Context, m *bus.Message[Order]) error {
+			if m.Body.Total == 0 {
+				return errors.New("nothing to bill")
+			}
+			return m.Reply(ctx, Invoice{Amount: m.Body.Total})
+		})
+
+		invoice, err := bustest.Request[Invoice](h, "billing", Order{Total: 42})
+		if err != nil || invoice.Amount != 42 {
+			t.Errorf("got %v, %v", invoice, err)
+		}
+
+		_, err = bustest.Request[Invoice](h, "billing", Order{})
+		if failure, ok := errors.AsType[*bus.NoReplyError](err); !ok || failure.Text != "nothing to bill" || len(h.DeadLetters()) != 1 {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+// An endpoint of the test's own stands in for the service that a handler asks.
+func ExampleRequest_fromAHandler() {
+	bustest.Run(t, func(t *testing.T, h *bustest.Harness) {
+		bus.Handle(h.Endpoint("billing", bus.EndpointConfig{}), func(ctx context.Context, m *bus.Message[Order]) error {
+			return m.Reply(ctx, Invoice{Amount: 7})
+		})
+		bus.Handle(h.Endpoint("orders", bus.EndpointConfig{}), func(ctx context.Context, m *bus.Message[Order]) error {
+			invoice, err := bus.Request[Invoice](ctx, h.Bus, "billing", m.Body)
+			if err != nil {
+				return err
+			}
+			_, err = h.Bus.Send(ctx, "mail", invoice)
+			return err
+		})
+
+		h.Send("orders", Order{}, bus.WithCorrelationID("order-1"))
+
+		if sent := bustest.Sent[Invoice](h, "mail"); len(sent) != 1 || sent[0].Body.Amount != 7 || sent[0].CorrelationID != "order-1" {
+			t.Errorf("sent %v", sent)
+		}
+	})
+}
+
+// On an ordered endpoint, a retry holds up its own group and no other.
+func ExampleHarness_Settle() {
+	bustest.Run(t, func(t *testing.T, h *bustest.Harness) {
+		var handled []int
+		bus.Handle(h.Endpoint("orders", bus.EndpointConfig{Ordered: true, Concurrency: 1}), func(_ context.Context, m *bus.Message[Order]) error {
+			if m.Body.Total == 0 && m.Attempt < 3 {
+				return errors.New("not yet")
+			}
+			handled = append(handled, m.Body.Total)
+			return nil
+		})
+		for total, customer := range []string{"alice", "alice", "bob"} {
+			if _, err := h.Bus.Send(t.Context(), "orders", Order{Total: total}, bus.WithGroup(customer)); err != nil {
+				t.Fatal(err)
+			}
+		}
+
+		h.Settle()
+
+		if !slices.Equal(handled, []int{2, 0, 1}) {
+			t.Errorf("handled %v", handled)
 		}
 	})
 }

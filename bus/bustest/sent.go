@@ -14,6 +14,8 @@ type Message[T any] struct {
 	Body    T
 	Headers map[string]string
 	Delay   time.Duration
+	// These are as in [bus.Message].
+	Group, CorrelationID string
 }
 
 // Sent returns the commands of type T that have reached a queue, with those in
@@ -47,7 +49,10 @@ func sentTo[T any](h *Harness, to transport.Address) (messages []Message[T]) {
 			if item.Type != want {
 				continue
 			}
-			m := Message[T]{ID: item.ID, Headers: wire.UserHeaders(e.Headers)}
+			m := Message[T]{
+				ID: item.ID, Headers: wire.UserHeaders(e.Headers),
+				Group: e.Headers[transport.GroupHeader], CorrelationID: e.Headers[transport.CorrelationHeader],
+			}
 			if state := wire.Read(e.Headers); !state.Due.IsZero() {
 				m.Delay = state.Due.Sub(state.Sent)
 			}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/claimbus/claimbus/bus"
+	"github.com/claimbus/claimbus/bus/internal/replies"
 	"github.com/claimbus/claimbus/bus/internal/staging"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/sqldb"
@@ -136,7 +137,7 @@ func commit(ctx context.Context, tx *sql.Tx) error {
 
 // within returns the handler's context.
 func (in *Inbox) within(ctx context.Context, tx *sql.Tx) context.Context {
-	ctx = context.WithValue(ctx, txKey{}, tx)
+	ctx = replies.InTransaction(context.WithValue(ctx, txKey{}, tx), true)
 	switch {
 	case in.config.Outbox != nil:
 		return in.config.Outbox.Within(ctx, tx)

@@ -28,6 +28,7 @@ func TestInbox(t *testing.T) {
 		"ConcurrentDuplicates": testConcurrentDuplicates,
 		"FailureRollsBack":     testFailureRollsBack,
 		"BatchAndOutbox":       testBatchAndOutbox,
+		"ReplyFollowsCommit":   testReplyFollowsCommit,
 		"Window":               testWindow,
 		"Outage":               testOutage,
 		"TypesAndTopics":       testTypesAndTopics,

@@ -96,6 +96,7 @@ type queue struct {
 	ready, waiting messageHeap
 	groups         map[string]*group
 	sent           uint64
+	lapses         time.Time // zero unless it is a reply queue
 	receivers      map[*receiver]struct{}
 }
 

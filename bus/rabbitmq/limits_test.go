@@ -37,15 +37,16 @@ func TestRestrictedBroker(t *testing.T) {
 		"frame_max = 8192", "channel_max = 16", "max_message_size = 100000", "consumer_timeout = 1000")...)
 	broker.Ctl(t, "eval", "application:set_env(rabbit, channel_tick_interval, 500).") // how often it checks the timeout
 	together(t, broker.URL, map[string]func(*fixture){
-		"SmallFrames":   testSmallFrames,
-		"LowLimit":      testLowLimit,
-		"Refit":         testRefit,
-		"LongHandler":   testLongHandler,
-		"TLS":           func(f *fixture) { testTLS(f, secure) },
-		"Conversation":  testConversation,
-		"ManyReceivers": func(f *fixture) { testManyReceivers(f, 50) },
-		"QueueLimit":    func(f *fixture) { testQueueLimit(f, broker) },
-		"Permissions":   func(f *fixture) { testPermissions(f, broker) },
+		"SmallFrames":        testSmallFrames,
+		"LowLimit":           testLowLimit,
+		"Refit":              testRefit,
+		"LongHandler":        testLongHandler,
+		"TLS":                func(f *fixture) { testTLS(f, secure) },
+		"Conversation":       testConversation,
+		"ManyReceivers":      func(f *fixture) { testManyReceivers(f, 50) },
+		"QueueLimit":         func(f *fixture) { testQueueLimit(f, broker) },
+		"RequestPermissions": func(f *fixture) { testRequestPermissions(f, broker) },
+		"Permissions":        func(f *fixture) { testPermissions(f, broker) },
 	})
 }
 

@@ -51,8 +51,8 @@ func (s *sightings) saw(to transport.Address) (saved time.Time) {
 	defer s.mu.Unlock()
 	s.latest = time.Now()
 	if _, known := s.first[to]; !known {
-		// A queue that the broker named, as for replies, is never a quorum queue.
-		if s.trustOthers || (!to.Topic && strings.HasPrefix(to.Name, "amq.")) {
+		// A reply queue, or one that the broker named, is never a quorum queue.
+		if s.trustOthers || !to.Topic && (strings.HasPrefix(to.Name, "amq.") || transport.IsReplyQueue(to.Name)) {
 			return time.Time{}
 		}
 		s.add(to)

@@ -108,6 +108,10 @@ func (s *session) dispatch(deliveries []*transport.Delivery) {
 }
 
 func (s *session) dispatchOne(l *Lease) {
+	if l.depth > 0 {
+		go s.offer(l)
+		return
+	}
 	select {
 	case s.queueFor(l) <- l:
 	case <-s.intake.Done():

@@ -108,6 +108,10 @@ func (s *session) wake(l *Lease) {
 
 // dispatchSoon does not wait for the workers' queue to have room.
 func (s *session) dispatchSoon(l *Lease) {
+	if l.depth > 0 {
+		go s.offer(l)
+		return
+	}
 	select {
 	case s.queueFor(l) <- l:
 	default:

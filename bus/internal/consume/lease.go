@@ -5,6 +5,7 @@ import (
 	"errors"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/claimbus/claimbus/bus/transport"
@@ -24,6 +25,10 @@ type Lease struct {
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	group   string // empty unless it is in order
+	depth   int
+
+	loan     loan                          // guarded by nesting.mu
+	lastLoan atomic.Pointer[chan struct{}] // closed once the worker is back
 
 	// Guarded by session.mu.
 	started, finished, renewing bool

@@ -46,6 +46,8 @@ type Job interface {
 	Urgent() bool
 	// Run settles the lease, before it returns or later.
 	Run()
+	// Postpone is called in place of Run, to send the message round for later.
+	Postpone(by time.Duration)
 	// Done is called once the lease is over, whether or not the job ran.
 	Done()
 }
@@ -57,6 +59,7 @@ type Config struct {
 	Concurrency     int
 	MaxPrefetch     int
 	Ordered         bool          // the transport's receivers keep groups in order, and so must the workers
+	OnlyNested      bool          // no job runs but those of requests from handlers
 	Rate            *rate.Limiter // nil for none
 	ShutdownTimeout time.Duration
 	Logger          *slog.Logger
@@ -78,6 +81,7 @@ type runner struct {
 	work          context.Context // of handlers: outlives Run's by ShutdownTimeout
 	settling      context.Context // outlives work
 	fresh, urgent chan *Lease
+	nesting       *nesting
 	sessions      sync.WaitGroup
 	mu            sync.Mutex
 	live          map[*session]bool
@@ -87,7 +91,7 @@ type runner struct {
 // forbidden or invalid at its start; after that it outlasts anything.
 func Run(ctx context.Context, config Config) error {
 	r := &runner{
-		Config: config, caps: config.Transport.Caps(), live: map[*session]bool{},
+		Config: config, caps: config.Transport.Caps(), live: map[*session]bool{}, nesting: newNesting(),
 		fresh: make(chan *Lease, config.MaxPrefetch), urgent: make(chan *Lease, config.MaxPrefetch),
 	}
 	var stopWork context.CancelCauseFunc
@@ -99,13 +103,16 @@ func Run(ctx context.Context, config Config) error {
 
 	fetching, stopFetching := context.WithCancel(ctx)
 	defer stopFetching()
-	paced := r.fresh
-	if r.Rate != nil {
+	paced, urgent := r.fresh, r.urgent
+	if r.OnlyNested {
+		paced = nil
+		urgent = nil
+	} else if r.Rate != nil {
 		paced = make(chan *Lease)
 		go r.pace(fetching, paced)
 	}
 	for range r.Concurrency {
-		go r.serve(fetching, paced) // not waited for: a handler may never return
+		go r.serve(fetching, paced, urgent) // not waited for: a handler may never return
 	}
 	err := r.fetch(fetching)
 	stopFetching()
@@ -219,34 +226,44 @@ func (r *runner) pace(ctx context.Context, paced chan<- *Lease) {
 	}
 }
 
-func (r *runner) serve(ctx context.Context, fresh <-chan *Lease) {
+func (r *runner) serve(ctx context.Context, fresh, urgent <-chan *Lease) {
 	defer func() {
 		if ctx.Err() == nil { // a job ended the goroutine
-			go r.serve(ctx, fresh)
+			go r.serve(ctx, fresh, urgent)
 		}
 	}()
 	for {
 		var l *Lease
 		select {
-		case l = <-r.urgent:
+		case l = <-urgent:
 		default:
 			select {
-			case l = <-r.urgent:
+			case l = <-urgent:
 			case l = <-fresh:
+			case l = <-r.nesting.toWorkers:
 			case <-ctx.Done():
 				return
 			}
 		}
-		if l.start() {
-			l.job.Run()
-		}
+		l.run()
 	}
 }
 
 func (r *runner) releaseAll() {
+	r.eachSession(func(s *session) {
+		for l := range s.leases {
+			s.finish(l, transport.Release)
+		}
+	})
+}
+
+// eachSession calls f with the session's mu held.
+func (r *runner) eachSession(f func(*session)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for s := range r.live {
-		s.release(func(*Lease) bool { return true })
+		s.mu.Lock()
+		f(s)
+		s.mu.Unlock()
 	}
 }

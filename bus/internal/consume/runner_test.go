@@ -28,6 +28,8 @@ type job struct {
 
 func (job) Urgent() bool { return false }
 
+func (job) Postpone(time.Duration) {}
+
 func (j job) Run() {
 	j.rig.ran.Add(1)
 	j.work(j.lease)

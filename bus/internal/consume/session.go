@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
 )
 
@@ -51,6 +52,9 @@ func (r *runner) newSession(intake context.Context, receiver transport.Receiver)
 	if !s.exclusive {
 		s.pusher, _ = receiver.(transport.Pusher)
 	}
+	if r.OnlyNested {
+		s.setWidth(r.MaxPrefetch)
+	}
 	if r.caps.Lease > 0 {
 		s.helpers.Go(s.renew)
 	}
@@ -74,7 +78,7 @@ func signal(c chan struct{}) {
 func (s *session) newLeases(deliveries []*transport.Delivery) []*Lease {
 	leases, now := make([]*Lease, len(deliveries)), time.Now()
 	for i, d := range deliveries {
-		l := &Lease{Delivery: d, session: s, renewed: now}
+		l := &Lease{Delivery: d, session: s, renewed: now, depth: wire.Depth(d.Headers)}
 		if s.Ordered {
 			l.group = groupOf(d)
 		}

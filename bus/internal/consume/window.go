@@ -14,6 +14,7 @@ const lookAhead = 250 * time.Millisecond
 type window struct {
 	size, least, most int
 	aside             int // deliveries that take no place in it
+	wide              int // the limit while the runner digs for a request, or zero
 	settled           int
 	since             time.Time
 }
@@ -21,11 +22,14 @@ type window struct {
 func (r *runner) leastWindow() int { return min(2*r.Concurrency, r.MaxPrefetch) }
 
 // limit is the size, with room for what is set aside.
-func (w *window) limit() int { return min(w.size+w.aside, w.most) }
+func (w *window) limit() int { return max(min(w.size+w.aside, w.most), w.wide) }
 
 // prefetch is about the limit. It grows in steps, since each change costs a
 // pushing broker a round trip.
 func (w *window) prefetch() int {
+	if w.wide > 0 {
+		return w.wide
+	}
 	if w.aside <= w.least/2 {
 		return w.size
 	}

@@ -120,7 +120,7 @@ func (d *delivery) fetchAndDecode(ctx context.Context, reserve databus.Reserve) 
 	}
 	info := Info{
 		ID: e.ID, Type: e.Type, Attempt: policy.Attempt(d.state, d.history.Counter),
-		Size: d.summary.Size, State: state, Headers: e.Headers,
+		Size: d.summary.Size, State: state, Headers: e.Headers, Lease: d.lease,
 	}
 	info.State.Anonymous = d.state.Anonymous && e.ID == d.envelope.ID
 	handler, err := d.Handlers.Decode(ctx, info, message)

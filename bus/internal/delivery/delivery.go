@@ -16,6 +16,7 @@ import (
 // delivery is one received message on its way through the steps.
 type delivery struct {
 	*Processor
+	level
 	lease       *consume.Lease
 	envelope    databus.Envelope
 	state       wire.State
@@ -89,8 +90,7 @@ func (d *delivery) triage() bool {
 		}
 	}
 	if !d.state.Expires.IsZero() && time.Now().After(d.state.Expires) {
-		d.Counts.Expired.Add(1)
-		d.lease.Ack()
+		d.expire()
 		return false
 	}
 	if !d.checkStore() {

@@ -21,6 +21,7 @@ func (d *delivery) deadLetter(ctx context.Context, f *failure, decision policy.D
 	}
 	d.Counts.DeadLettered.Add(1)
 	d.Logger.Error("claimbus: a message is a dead letter", "id", letter.ID, "state", letter.State, "reason", letter.Reason, "error", letter.Error)
+	d.tellRequester(ctx, letter.Reason, letter.Error)
 	// The counter must be there to stop other copies, and this one if it comes
 	// back for want of the acknowledgement.
 	if !d.history.Duplicated && d.lease.AckAndWait() == nil {

@@ -39,6 +39,7 @@ type Info struct {
 	Size     int64
 	State    wire.State
 	Headers  map[string]string // with the bus's own
+	Lease    *consume.Lease
 }
 
 // Handlers are the user's side of an endpoint.
@@ -56,6 +57,8 @@ type Handlers interface {
 	Drops(kind string) bool
 	// Reads reports whether a destination is the endpoint's queue or one of its topics.
 	Reads(databus.Destination) bool
+	// NoReply tells the caller of a request why it will get no reply.
+	NoReply(ctx context.Context, request map[string]string, reason, text string)
 	// Stop ends the endpoint's run with an error.
 	Stop(error)
 }
@@ -94,8 +97,7 @@ type Processor struct {
 	Counts Counts
 
 	breaker  *Breaker
-	guard    *CrashGuard
-	memory   *budget.Account
+	levels   [wire.MaxDepth + 1]func() level
 	spill    spill
 	progress *progress
 	counting counterLocks
@@ -109,8 +111,7 @@ func New(shared Shared, config Config) *Processor {
 		Shared:   shared,
 		Config:   config,
 		breaker:  NewBreaker(config.Breaker, config.Logger),
-		guard:    NewCrashGuard(config.Rules.MaxCrashes, shared.Suspects),
-		memory:   shared.Memory.Account(),
+		levels:   newLevels(shared, config.Rules.MaxCrashes),
 		spill:    spill{limit: shared.MaxPrefetched},
 		progress: newProgress(),
 		counting: newCounterLocks(),
@@ -120,7 +121,7 @@ func New(shared Shared, config Config) *Processor {
 // Admit starts holding a message's blobs as soon as it has left the queue.
 func (p *Processor) Admit(lease *consume.Lease) consume.Job {
 	wire.Reframe(lease.Delivery)
-	d := &delivery{Processor: p, lease: lease, state: wire.Read(lease.Headers)}
+	d := &delivery{Processor: p, level: p.levels[lease.Depth()](), lease: lease, state: wire.Read(lease.Headers)}
 	if d.state.Sent.IsZero() {
 		d.identify()
 	}

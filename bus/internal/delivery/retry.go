@@ -9,6 +9,7 @@ import (
 
 	"github.com/claimbus/claimbus/bus/internal/policy"
 	"github.com/claimbus/claimbus/bus/internal/send"
+	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/ledger"
 	"github.com/claimbus/claimbus/internal/pause"
@@ -31,6 +32,9 @@ func (d *delivery) retryOrDeadLetter(ctx context.Context, f *failure) error {
 	d.state = decision.State
 	if requeued, err := d.requeue(ctx, f.text); !requeued {
 		return err
+	}
+	if !d.state.Expires.IsZero() && d.state.Due.After(d.state.Expires) {
+		d.tellRequester(ctx, wire.Expired, f.text)
 	}
 	if f.kind == policy.Failed {
 		d.Counts.Retried.Add(1)

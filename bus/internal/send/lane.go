@@ -141,6 +141,10 @@ func (w *worker) try(r *Route) (obstacle error) {
 			t.finish(nil)
 			continue
 		}
+		if errors.Is(err, transport.ErrNoRoute) && t.isReply() { // its caller has gone
+			t.finish(nil)
+			continue
+		}
 		if err == nil {
 			t.accepted()
 			continue
@@ -167,7 +171,7 @@ func worthRepeating(err error) bool {
 // remedy removes the cause of a refusal where it can, and then returns nil.
 func (t *Ticket) remedy(refusal error, declare func() error) error {
 	r := t.route
-	if tooLarge, ok := errors.AsType[*transport.TooLargeError](refusal); ok && !r.Foreign {
+	if tooLarge, ok := errors.AsType[*transport.TooLargeError](refusal); ok && !t.staysPlain() {
 		before := r.size(&t.Envelope)
 		r.learn(min(tooLarge.Limit, before-1))
 		if err := t.prepare(); err != nil {

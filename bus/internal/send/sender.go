@@ -23,6 +23,7 @@ import (
 
 	"github.com/claimbus/claimbus/bus/internal/budget"
 	"github.com/claimbus/claimbus/bus/internal/marks"
+	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/internal/ledger"
@@ -129,6 +130,9 @@ func (s *Sender) newRoute(to transport.Address) (*Route, error) {
 	r := &Route{sender: s, Address: to, Name: described.Name, Foreign: described.Foreign, Ordered: described.Ordered, Destination: databus.Queue(described.Name)}
 	if to.Topic {
 		r.Destination = databus.Topic(r.Name)
+	}
+	if !to.Topic && transport.IsReplyQueue(r.Name) {
+		r.Destination = wire.Replies
 	}
 	r.ReadByOthers = r.Foreign || !to.Topic && s.Marks.Foreign[r.Destination]
 	r.used.Store(true)

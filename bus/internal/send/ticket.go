@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/bus/internal/budget"
+	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
 )
@@ -34,7 +35,7 @@ type Ticket struct {
 // prepare fits the envelope to the route's limit of now, and protects its blobs.
 func (t *Ticket) prepare() error {
 	r, s := t.route, t.route.sender
-	if !r.Foreign && r.size(&t.Envelope) > r.Limit() {
+	if !t.staysPlain() && r.size(&t.Envelope) > r.Limit() {
 		target := r.Target(t.Due)
 		target.Limit = r.Limit()
 		err := s.DataBus.Shrink(t.ctx, &t.Envelope, target)
@@ -57,6 +58,18 @@ func (t *Ticket) prepare() error {
 		t.release = s.Ledger.Keep(t.Folder)
 	}
 	return r.Protect(t.ctx, t.Folder, t.Due)
+}
+
+// isReply reports whether the message's queue is its caller's, and so must not be
+// declared. A retry of a reply goes to an endpoint's own queue.
+func (t *Ticket) isReply() bool {
+	return t.route.Destination == wire.Replies || t.Class == Ordinary && t.Envelope.Headers[wire.ReplyHeader] != ""
+}
+
+// staysPlain reports whether other software reads the message, so that its body
+// cannot move to the store.
+func (t *Ticket) staysPlain() bool {
+	return t.route.Foreign || t.Class == Ordinary && t.Envelope.Headers[wire.ReplyHeader] == wire.NoToken
 }
 
 // outgoing is the ticket's next try. A delay under a second is the receiver's
