@@ -1,11 +1,21 @@
-// Upload is an HTTP upload service and its worker, on RabbitMQ and S3. A file of
-// any size streams from the request to the store, and from there to the worker.
+// Upload is an HTTP upload service and its worker. A file of any size streams from
+// the request to the store, and from there to the worker.
 //
-//	export CLAIMBUS_TRANSPORT=amqp://guest:guest@localhost CLAIMBUS_STORE=s3://bucket/uploads
 //	go run ./examples/upload serve &
 //	go run ./examples/upload work -out processed &
 //	curl -T big.iso localhost:8080/uploads/
 //	curl -X PUT localhost:8081/pause    # and DELETE to resume
+//
+// Or upload first, look at the file, and send it with a later request:
+//
+//	token=$(curl -T big.iso localhost:8080/drafts)
+//	curl -L -o copy.iso localhost:8080/drafts/$token/big.iso
+//	curl -X POST localhost:8080/drafts/$token/big.iso
+//
+// With no settings, the queue and the store are in the current folder. For RabbitMQ
+// and S3, from which downloads then come straight:
+//
+//	export CLAIMBUS_TRANSPORT=amqp://guest:guest@localhost CLAIMBUS_STORE=s3://bucket/uploads
 package main
 
 import (
@@ -22,9 +32,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	_ "github.com/claimbus/claimbus/blobstore/s3store" // s3://
+	_ "github.com/claimbus/claimbus/blobstore/filestore" // a folder
+	_ "github.com/claimbus/claimbus/blobstore/s3store"   // s3://
 	"github.com/claimbus/claimbus/bus"
-	_ "github.com/claimbus/claimbus/bus/rabbitmq" // amqp://
+	_ "github.com/claimbus/claimbus/bus/rabbitmq"        // amqp://
+	_ "github.com/claimbus/claimbus/bus/sqlqueue/sqlite" // sqlite://
 	"github.com/claimbus/claimbus/databus"
 )
 
@@ -62,8 +74,12 @@ func run(ctx context.Context, args []string) error {
 		return err
 	}
 
+	config := bus.Config{TransportURL: os.Getenv("CLAIMBUS_TRANSPORT"), StoreURL: os.Getenv("CLAIMBUS_STORE")}
+	if config.TransportURL == "" && config.StoreURL == "" {
+		config = bus.Config{TransportURL: "sqlite://upload-queue.db", StoreURL: "upload-store"}
+	}
 	// Open succeeds while the broker or the store is down; /ready then fails.
-	b, err := bus.Open(ctx, bus.Config{TransportURL: os.Getenv("CLAIMBUS_TRANSPORT"), StoreURL: os.Getenv("CLAIMBUS_STORE")})
+	b, err := bus.Open(ctx, config)
 	if err != nil {
 		return err
 	}

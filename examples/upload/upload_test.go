@@ -109,3 +109,47 @@ func TestUploadsReachTheWorker(t *testing.T) {
 		awaitStatus(serviceAdmin+"/ready", http.StatusOK)
 	}
 }
+
+func TestDrafts(t *testing.T) {
+	t.Run("NoServer", func(t *testing.T) {
+		t.Setenv("CLAIMBUS_STORE", "")
+		t.Setenv("CLAIMBUS_TRANSPORT", "")
+		testDrafts(t)
+	})
+	t.Run("MinIO", func(t *testing.T) {
+		minio := testsvc.MinIO(t)
+		minio.Setenv(t)
+		t.Setenv("CLAIMBUS_STORE", minio.StoreURL(t))
+		t.Setenv("CLAIMBUS_TRANSPORT", "sqlite://queue.db")
+		testDrafts(t)
+	})
+}
+
+func testDrafts(t *testing.T) {
+	t.Chdir(t.TempDir())
+	address := func() string { return testsvc.Address(testsvc.Port(t)) }
+	service := address()
+	start(t, "serve", "-listen", service, "-admin", address())
+	start(t, "work", "-admin", address())
+	var token string
+	clitest.Eventually(t, "the service", func() bool {
+		var status int
+		status, token = call(t, http.MethodPut, service+"/drafts", []byte("draft"))
+		return status == http.StatusCreated
+	})
+	draft := service + "/drafts/" + token + "/notes.txt"
+	if status, text := call(t, http.MethodGet, draft, nil); status != http.StatusOK || text != "draft" {
+		t.Fatalf("the download is %d %q", status, text)
+	}
+	if status, _ := call(t, http.MethodPost, service+"/drafts/wrong/notes.txt", nil); status != http.StatusNotFound {
+		t.Fatalf("a wrong token gives %d", status)
+	}
+	status, id := call(t, http.MethodPost, draft, nil)
+	if status != http.StatusAccepted {
+		t.Fatalf("sending gives %d %s", status, id)
+	}
+	clitest.Eventually(t, "the worker", func() bool {
+		saved, _ := os.ReadFile(filepath.Join("processed", id))
+		return string(saved) == "draft"
+	})
+}
