@@ -28,22 +28,24 @@ func (r holdingReceiver) Settle(ctx context.Context, op transport.Op, ds []*tran
 func TestAStoppingExclusiveReceiverKeepsItsMessagesBlobs(t *testing.T) {
 	simply(t, func(w *world) {
 		b := w.openOn(returnsOnClose{oneAtATime{w.broker.Transport}}, w.store, bus.Config{})
-		finish := make(chan struct{})
+		handling, finish := context.WithCancel(ctx)
+		defer finish()
 		c := serve(w, b, ordered, func(context.Context, *bus.Message[Scan]) error {
-			<-finish
+			<-handling.Done()
 			return nil
 		})
 		w.send(b, Scan{N: 0}, bus.WithGroup("a"))
 		w.send(b, large(1), bus.WithGroup("a"))
 		w.after(time.Second)
 		c.Pause()
-		w.after(time.Second)
+		w.after(pastRetention) // so that the next blob is in another folder, with another hold
 		w.send(b, large(2), bus.WithGroup("a"))
 		w.after(pastRetention)
+		equal(w, "in hand while it stops", c.Stats().InHand, 3)
 		equal(w, "messages that the janitor sees", w.ready(), 0)
 		w.sweepTwice()
 
-		close(finish)
+		finish()
 		c.Resume()
 		w.after(time.Minute)
 		equalNumbers(w, numbers(c, "a"), 0, 1, 2)
