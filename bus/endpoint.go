@@ -111,6 +111,7 @@ func (ep *Endpoint) Run(ctx context.Context) error {
 
 	var background sync.WaitGroup
 	background.Go(func() { ep.marks.Run(ctx) })
+	background.Go(func() { ep.announce(ctx) })
 	background.Go(func() { ep.keepSubscribed(ctx) })
 	err := consume.Run(ctx, ep.consuming())
 	cancel(nil)

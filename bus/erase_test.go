@@ -27,7 +27,8 @@ func (w *world) erase(selection janitor.Selection) janitor.Plan {
 
 // kept counts blobs, dead letters, archived letters and counters.
 func (w *world) kept() string {
-	return fmt.Sprint(len(w.keys("blobs")), len(w.keys("dead")), len(w.keys("archive")), len(w.keys("counters")))
+	archived := len(w.keys("archive")) - len(w.keys("archive/actions"))
+	return fmt.Sprint(len(w.keys("blobs")), len(w.keys("dead")), archived, len(w.keys("counters")))
 }
 
 func forwardTo(b *bus.Bus, queue string) func(context.Context, *bus.Message[Pair]) error {

@@ -10,13 +10,13 @@ import (
 
 // A program links only the drivers that it imports.
 func TestImportsRunOneWay(t *testing.T) {
-	const clouds = `aws-sdk|smithy|/Azure/|modernc|jackc|^database/sql$|/sftp|/ftp|opentelemetry|tink`
+	const clouds = `aws-sdk|smithy|/Azure/|modernc|jackc|^database/sql$|/sftp|/ftp|opentelemetry|prometheus|tink`
 	for packages, forbidden := range map[string]string{
 		"./codec":     clouds + `|claimbus/claimbus/(bus|databus|blobstore)`,
 		"./blobstore": clouds + `|claimbus/claimbus/(bus|databus|codec)`,
 		"./databus ./internal/ledger ./databus/janitor": clouds + `|claimbus/claimbus/bus`,
 		"./bus": clouds + `|amqp`,
-		"./bus ./bus/rabbitmq ./blobstore/filestore": clouds,
+		"./bus ./bus/ops ./bus/rabbitmq ./blobstore/filestore": clouds,
 	} {
 		deps := goList(t, append([]string{"-deps"}, strings.Fields(packages)...)...)
 		if found := regexp.MustCompile(`(?m)^.*(` + forbidden + `).*$`).FindString(deps); found != "" {

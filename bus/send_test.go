@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/claimbus/claimbus/blobstore"
@@ -29,7 +30,13 @@ func TestASmallMessageCostsNoStoreCall(t *testing.T) {
 		if m.ID != id || m.Body.Text != "hello" || m.Attempt != 1 || !maps.Equal(m.Headers, map[string]string{"tenant": "a"}) {
 			w.Fatalf("%+v", m.Message)
 		}
-		equal(w, "store calls", w.disk.calls.Load(), 0)
+		synctest.Wait()
+		const once = 2 // the note of a new queue, and the endpoint's sign of life
+		equal(w, "store calls", w.disk.calls.Load(), once)
+		w.send(b, Note{"again"})
+		synctest.Wait()
+		equal(w, "messages", len(c.all()), 2)
+		equal(w, "store calls after another", w.disk.calls.Load(), once)
 	})
 }
 

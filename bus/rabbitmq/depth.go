@@ -3,6 +3,7 @@ package rabbitmq
 import (
 	"context"
 	"errors"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -22,15 +23,29 @@ func (t *Transport) Depth(ctx context.Context, queue string) (transport.Depth, e
 	}
 	d.Waiting = int64(q.Messages)
 	d.Consumers = int64(q.Consumers)
-	for _, step := range delaySteps {
-		q, err := t.measure(ctx, delayQueueName(queue, step))
-		if err != nil && !errors.Is(err, transport.ErrNoRoute) {
-			d.Delayed = transport.Unknown
-			break
-		}
-		d.Delayed += int64(q.Messages)
-	}
+	d.Delayed = t.countDelayed(ctx, queue)
 	return d, nil
+}
+
+// lookAgainAfter is how long a delay queue that was missing is taken to be so. Most
+// never exist, and the broker logs an error for each look at one.
+const lookAgainAfter = 10 * time.Minute
+
+func (t *Transport) countDelayed(ctx context.Context, queue string) (delayed int64) {
+	for _, step := range delaySteps {
+		name := delayQueueName(queue, step)
+		if since, missing := t.missingSince.Get(name); missing && time.Since(since) < lookAgainAfter {
+			continue
+		}
+		q, err := t.measure(ctx, name)
+		if errors.Is(err, transport.ErrNoRoute) {
+			t.missingSince.Set(name, time.Now())
+		} else if err != nil {
+			return transport.Unknown
+		}
+		delayed += int64(q.Messages)
+	}
+	return delayed
 }
 
 func (t *Transport) measure(ctx context.Context, queue string) (amqp.Queue, error) {

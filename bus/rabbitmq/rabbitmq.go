@@ -15,6 +15,7 @@ import (
 
 	"github.com/claimbus/claimbus/bus/internal/redial"
 	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/internal/hourly"
 )
 
 const (
@@ -46,6 +47,8 @@ type Transport struct {
 
 	rivals         sync.Map // the queue of each *orderedReceiver that sees an unordered consumer
 	refusesTimeout sync.Map // queues, see orderedArgs
+
+	missingSince hourly.Map[string, time.Time] // delay queues, see countDelayed
 }
 
 var _ interface {

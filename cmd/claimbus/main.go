@@ -25,14 +25,18 @@ Examples:
 type commands struct {
 	cli.Flags
 
-	Send        sendCommand        `cmd:"" help:"Send files to a queue."`
+	Send        sendCommand        `cmd:"" help:"Send files, or any message, to a queue."`
 	Receive     receiveCommand     `cmd:"" help:"Write a queue's files to a folder."`
 	Unsubscribe unsubscribeCommand `cmd:"" help:"Stop a topic's events from reaching a queue."`
 	Dead        deadCommands       `cmd:"" help:"Work with dead letters."`
 	Erase       eraseCommand       `cmd:"" help:"Delete all that the store has of some messages, now."`
 	Marks       marksCommands      `cmd:"" help:"Work with the marks that keep blobs for readers."`
 	Keys        keysCommands       `cmd:"" help:"Make and rotate encryption keys."`
-	Status      statusCommand      `cmd:"" help:"Show dead letters, held bytes and the janitor's last run."`
+	Status      statusCommand      `cmd:"" help:"Show backlogs, dead letters, stored bytes and the janitor's last run."`
+	Queues      queuesCommand      `cmd:"" help:"Show what is in each queue, and who reads it."`
+	Usage       usageCommand       `cmd:"" help:"Show what fills the store, and when it will be freed."`
+	Find        findCommand        `cmd:"" help:"Find a message by its ID."`
+	Actions     actionsCommand     `cmd:"" help:"Show who replayed, edited, archived, discarded or erased what."`
 	Doctor      doctorCommand      `cmd:"" help:"Make a round trip, and check permissions and settings."`
 	Topology    topologyCommand    `cmd:"" help:"Print what to create on a broker where the bus may not."`
 }

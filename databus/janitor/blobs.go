@@ -19,9 +19,11 @@ func (s *sweep) destinations(ctx context.Context) error {
 		if ctx.Err() != nil {
 			break
 		}
+		before := Share{Deleted: s.report.Deleted.Blobs, Held: s.report.Held}
 		if err := s.destination(ctx, to); err != nil {
 			s.fail(ctx, fmt.Errorf("%s: %w", to, err))
 		}
+		s.report.share(to, before)
 	}
 	return err
 }

@@ -66,7 +66,7 @@ func Sweep(ctx context.Context, store *blobstore.Store, config Config) (Report, 
 	s := &sweep{Config: config, store: store, ledger: ledger.New(store, nil)}
 	s.report = Report{DryRun: s.DryRun, Started: s.Now, Holders: []Holder{}, Errors: []string{}}
 
-	for _, step := range []func(context.Context) error{s.destinations, s.deadLetters, s.archive, s.counters, s.uploads} {
+	for _, step := range []func(context.Context) error{s.destinations, s.deadLetters, s.archive, s.counters, s.records, s.uploads} {
 		if ctx.Err() == nil {
 			s.fail(ctx, step(ctx))
 		}

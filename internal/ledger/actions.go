@@ -19,8 +19,9 @@ import (
 )
 
 const (
-	// actionRoot is under janitor/, where a role that archives may write.
-	actionRoot  = "janitor/actions"
+	// actionRoot is under archive/, the one folder to which both the role for dead
+	// letters and the janitor's may write. No letter's key can start with it.
+	actionRoot  = archiveRoot + "/actions"
 	stampLayout = "2006-01-02/150405.000000000"
 	// subjectsPerPart bounds a record. A larger action goes on in further parts.
 	subjectsPerPart = 1000

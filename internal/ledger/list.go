@@ -44,7 +44,22 @@ func (l *Ledger) DeadLetters(ctx context.Context) iter.Seq2[Listed[LetterKey], e
 
 // ArchivedLetters lists the archive, with letters whose retention has ended.
 func (l *Ledger) ArchivedLetters(ctx context.Context) iter.Seq2[Listed[LetterKey], error] {
-	return parsed(l.store.Walk(ctx, archiveRoot), ParseLetterKey)
+	return parsed(func(yield func(blobstore.Entry, error) bool) {
+		for dir, err := range l.store.List(ctx, archiveRoot) {
+			if err != nil {
+				yield(dir, err)
+				return
+			}
+			if !dir.IsDir || dir.Key == actionRoot {
+				continue
+			}
+			for entry, err := range l.store.Walk(ctx, dir.Key) {
+				if !yield(entry, err) || err != nil {
+					return
+				}
+			}
+		}
+	}, ParseLetterKey)
 }
 
 // Counters lists every counter.

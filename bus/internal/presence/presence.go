@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/internal/ledger"
 	"github.com/claimbus/claimbus/internal/pause"
@@ -28,15 +29,13 @@ const (
 	lastTimeout = time.Second
 )
 
-// Queues with these prefixes are the library's own, and go with their process.
-const (
-	DoctorPrefix = "claimbus-doctor-"
-	replyPrefix  = "claimbus-reply-"
-)
+// DoctorPrefix starts the name of the queue for the doctor's round trip.
+const DoctorPrefix = "claimbus-doctor-"
 
-// Temporary reports whether a queue is one of which nothing is recorded.
+// Temporary reports whether a queue is the library's own, and goes with its process.
+// Nothing is recorded of it.
 func Temporary(queue string) bool {
-	return strings.HasPrefix(queue, DoctorPrefix) || strings.HasPrefix(queue, replyPrefix)
+	return strings.HasPrefix(queue, DoctorPrefix) || strings.HasPrefix(queue, transport.ReplyQueuePrefix)
 }
 
 // Look describes an instance as it is now. [Announce] adds the process and the rates.

@@ -131,7 +131,7 @@ func (w *worker) try(r *Route) (obstacle error) {
 		if declaredBefore {
 			_ = pause.For(ctx, declarePause) // Declare reports an ended context
 		}
-		return s.Transport.Declare(ctx, r.Address.Name, nil)
+		return r.declare(ctx)
 	})
 	again := w.batch[:0]
 	for i, t := range w.batch {

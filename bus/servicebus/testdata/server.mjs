@@ -455,6 +455,7 @@ function put(path, topic, body, existing) {
 }
 
 function manage({ method, headers }, path, query, body) {
+  if (path === "$resources/queues") return feed([...entities.values()].filter(({ kind }) => kind === "Queue"), query);
   if (path === "$resources/topics") return feed([...entities.values()].filter(({ kind }) => kind === "Topic"), query);
   if (path === "$namespaceinfo") {
     const info = elements({ Name: "test", MessagingSKU: tier.replace("Partitioned", ""), CreatedTime: longAgo, ModifiedTime: longAgo });

@@ -169,7 +169,7 @@ func (o *oracle) judge(ctx context.Context) {
 		}
 	}
 	for entry, err := range o.world.store.Walk(ctx, "") {
-		if err != nil || !strings.HasPrefix(entry.Key, "marks/") && !strings.HasPrefix(entry.Key, "janitor/") {
+		if err != nil || !strings.HasPrefix(entry.Key, "marks/") && !strings.HasPrefix(entry.Key, "archive/actions/") && entry.Key != "janitor/last-run" {
 			report, _ := janitor.Sweep(ctx, o.world.store, janitor.Config{DryRun: true})
 			o.violate(storeLeaks, "%s (%v), with proof by %s; blobs are held by %+v", entry.Key, err, o.world.broker.proof, report.Holders)
 			return
