@@ -61,7 +61,13 @@ func wantBytes(t *testing.T, blob databus.Blob, want []byte) {
 	}
 }
 
-func browse(t *testing.T, method, address string) (*http.Response, []byte) {
+type answer struct {
+	Status     string
+	StatusCode int
+	Header     http.Header
+}
+
+func browse(t *testing.T, method, address string) (answer, []byte) {
 	t.Helper()
 	request, err := http.NewRequestWithContext(ctx, method, address, nil)
 	must(t, err)
@@ -70,7 +76,7 @@ func browse(t *testing.T, method, address string) (*http.Response, []byte) {
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 	must(t, err)
-	return response, body
+	return answer{response.Status, response.StatusCode, response.Header}, body
 }
 
 func testBuckets(t *testing.T, storeURL, otherURL string, large int) {
