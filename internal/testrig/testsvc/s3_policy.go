@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-var policyInDocs = regexp.MustCompile("(?s)\n### ([^\r\n]+)[^#]*?```json(.*?)```")
+var policyInDocs = regexp.MustCompile("(?s)\n### ([^\r\n]+)(?:[^#]|[^\n#]#)*?```json(.*?)```")
 
 // DocumentedPolicy joins the IAM policies that a page has under some of its
 // headings, for a store at prefix in bucket.
