@@ -404,6 +404,7 @@ function entry(entity) {
   const CountDetails = elements({
     ActiveMessageCount: [...messages].filter(isDue).length, // locked ones too
     DeadLetterMessageCount: dead.size,
+    ScheduledMessageCount: [...messages].filter((stored) => !isDue(stored)).length,
     TransferMessageCount: 0,
     TransferDeadLetterMessageCount: 0,
   });
