@@ -38,6 +38,7 @@ func TestAWSPermissions(t *testing.T) {
 		return text
 	}
 	const limits = "Read a limit before the first send (optional)"
+	const seeing = "See the queues (optional)"
 
 	t.Run("Documented", func(t *testing.T) {
 		sending := []string{"Send", "Publish", limits, "See a topic's subscribers (optional)"}
@@ -49,8 +50,8 @@ func TestAWSPermissions(t *testing.T) {
 			"letters":  {[]string{"Dead letters"}, nil},
 			"replay":   {[]string{"Dead letters", "Sender"}, sending},
 			"leaver":   {[]string{"Unsubscribe"}, []string{"Unsubscribe"}},
-			"janitor":  {[]string{"Janitor"}, nil},
-			"doctor":   {[]string{"Endpoint", "Doctor"}, []string{"Run an endpoint", "Declare", "Remove a queue"}},
+			"janitor":  {[]string{"Janitor"}, []string{seeing}},
+			"doctor":   {[]string{"Endpoint", "Doctor"}, []string{"Run an endpoint", "Declare", "Remove a queue", seeing}},
 		})
 		d := runRoles(g, queues, "documented")
 		clitest.Eventually(t, "the spool's marks to go", func() bool {
@@ -226,6 +227,7 @@ func (d *deployment) tendLetters() {
 	d.as("replay").Run(0, "dead", "replay", "replay").Says("1 letter replayed")
 	s.lists(0)
 	s.lists(1, "--archived")
+	s.Run(0, "actions").Says("archive: ", "discard: ", "replay: ")
 }
 
 func (d *deployment) sweep() {
