@@ -97,9 +97,9 @@ func (b *Bus) logWarnings(warner transport.Warner) {
 		if err := warner.Warning(); err != nil {
 			warning = err.Error()
 		}
-		switch {
-		case warning == logged:
-		case warning == "":
+		switch warning {
+		case logged:
+		case "":
 			b.config.Logger.Info("claimbus: the broker needs no more attention")
 		default:
 			b.config.Logger.Warn("claimbus: the broker needs attention", "error", warning)

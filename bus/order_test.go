@@ -32,6 +32,9 @@ func (b *faultyBroker) OpenOrderedReceiver(ctx context.Context, queue string, pr
 	if err != nil {
 		return nil, err
 	}
+	if _, exclusive := r.(transport.Exclusive); exclusive {
+		return exclusiveReceiver{faultyReceiver{r, b}}, nil
+	}
 	return faultyReceiver{r, b}, nil
 }
 

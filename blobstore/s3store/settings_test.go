@@ -105,7 +105,7 @@ func testPolicies(t *testing.T, server *testsvc.S3) {
 	must(t, err)
 	roles := []struct{ name, put, get, remove string }{
 		{"Sender", "blobs holds marks", "blobs marks", ""},
-		{"Endpoint", "blobs holds marks dead counters", "blobs marks counters", "counters"},
+		{"Endpoint", "blobs holds marks dead archive counters", "blobs marks counters", "counters"},
 		{"Dead letters", "archive", layout, "dead archive"},
 		{"Unsubscribe", "marks", "marks", "marks"},
 		{"Janitor", "archive janitor", layout, layout},
