@@ -235,7 +235,7 @@ func (d *deployment) sweep() {
 	store := s.bus(bus.Config{}).Store()
 	_, err := janitor.Sweep(d.t.Context(), store, janitor.Config{})
 	s.must(err)
-	s.Run(0, "status")
+	s.Run(0, "status", "--max-unread", "100") // nothing reads the queue that the handler sends to
 	report, err := janitor.Sweep(d.t.Context(), store, janitor.Config{MaxAge: time.Hour, Now: time.Now().AddDate(1, 0, 0)})
 	s.must(err)
 	for entry, err := range store.Walk(d.t.Context(), layout.BlobRoot) {

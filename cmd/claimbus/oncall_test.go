@@ -37,14 +37,14 @@ func TestABacklogAndAFullStoreShow(t *testing.T) {
 	s.Run(0, "send", "files", "a")
 	s.Run(0, "receive", "files", "--out", "out", "--count", "1")
 	id := clitest.JSON[sentFile](s.Run(0, "send", "files", "a", "--json"))[0].ID
-	s.Run(0, "send", "fiels", os.DevNull)
+	s.Run(0, "send", "filez", os.DevNull)
 	_, err := janitor.Sweep(t.Context(), s.bus(bus.Config{}).Store(), janitor.Config{})
 	s.must(err)
 
-	s.Run(1, "status").Says("Waiting messages: 2", "Stored: 2 blobs (4.0 MiB)", "queue files has 1 waiting message", "queue fiels has 1", "2 alerts")
+	s.Run(1, "status").Says("Waiting messages: 2", "Stored: 2 blobs (4.0 MiB)", "queue files has 1 waiting message", "queue filez has 1", "2 alerts")
 	s.Run(0, "status", "--max-unread", "1")
 	s.Run(0, "queues").Says("NEVER READ", "stopped")
-	s.Run(0, "queues", "files").Omits("fiels")
+	s.Run(0, "queues", "files").Omits("filez")
 	s.Run(0, "usage").Says("queue files: 2 blobs (4.0 MiB)", "to be freed after")
 	s.Run(0, "find", id).Says("may be waiting in files", "2.0 MiB")
 	s.Run(1, "find", "typo").Says("no trace")

@@ -42,11 +42,11 @@ Examples:
 
 func (c *sendCommand) Validate() error {
 	switch {
-	case c.typedMessage.isSet() && (c.Type == "" || c.Body == ""):
+	case c.isTyped() && (c.Type == "" || c.Body == ""):
 		return errors.New("a message other than a file needs both --type and --body")
-	case c.typedMessage.isSet() && (len(c.Files) > 0 || c.Name != ""):
+	case c.isTyped() && (len(c.Files) > 0 || c.Name != ""):
 		return errors.New("give either files, or --type and --body")
-	case !c.typedMessage.isSet() && len(c.Files) == 0:
+	case !c.isTyped() && len(c.Files) == 0:
 		return errors.New("name the files to send, or give --type and --body")
 	case c.Name != "" && len(c.Files) > 1:
 		return errors.New("--name takes one file")
@@ -61,7 +61,7 @@ func (c *sendCommand) Validate() error {
 }
 
 func (c *sendCommand) Run(ctx context.Context, env *cli.Env) error {
-	if c.typedMessage.isSet() {
+	if c.isTyped() {
 		return c.sendTyped(ctx, env)
 	}
 	// A typo in the last name must not leave the job half done.

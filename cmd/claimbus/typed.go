@@ -23,7 +23,7 @@ type typedMessage struct {
 	Group       nonEmpty `group:"Any message:" placeholder:"KEY" help:"The group in which it keeps its order."`
 }
 
-func (m typedMessage) isSet() bool {
+func (m typedMessage) isTyped() bool {
 	return m.Type+m.Body+m.ContentType+m.ID+m.Group != "" || len(m.Header) > 0
 }
 
