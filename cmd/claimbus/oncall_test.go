@@ -52,7 +52,7 @@ func TestABacklogAndAFullStoreShow(t *testing.T) {
 	const down = "amqp://user:hunter2@127.0.0.1:1"
 	s.Run(0, "status", "--transport", down).Says("Waiting messages: unknown", "the broker does not answer").Omits("hunter2")
 	all := clitest.JSON[ops.Queues](s.Run(0, "queues", "--json", "--transport", down).Omits("hunter2"))[0]
-	if len(all.Queues) != 2 || all.Queues[1].Waiting.Known() || all.Queues[1].State != ops.Stopped || all.BrokerError == "" {
+	if len(all.Queues) != 2 || all.Queues[0].Waiting.Known() || all.Queues[0].State != ops.Stopped || all.BrokerError == "" {
 		t.Errorf("got %+v", all)
 	}
 }
