@@ -117,7 +117,7 @@ func (o *Outbox) Bus() *bus.Bus { return o.bus }
 // It returns an error when it has a message to forward and the bus is closed,
 // or the tables are of a newer version.
 func (o *Outbox) Relay(ctx context.Context) error {
-	if err := o.table.Relay(ctx); err != nil {
+	if err := o.table.Run(ctx); err != nil {
 		return fmt.Errorf("outbox relay: %w", err)
 	}
 	return nil

@@ -2,10 +2,21 @@ package staging
 
 import (
 	"context"
+	"sync"
 
 	"github.com/claimbus/claimbus/bus/internal/presence"
 	"github.com/claimbus/claimbus/internal/ledger"
 )
+
+// Run is [Table.Relay], with signs of life.
+func (t *Table) Run(ctx context.Context) error {
+	var announcing sync.WaitGroup
+	defer announcing.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	announcing.Go(func() { t.announce(ctx) })
+	return t.Relay(ctx)
+}
 
 // announce leaves the relay's signs of life in the store until ctx ends. They
 // carry the backlog, since tools cannot reach the application's database.

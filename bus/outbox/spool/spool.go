@@ -88,7 +88,7 @@ func (s *spool) Start(ctx context.Context, b *bus.Bus) error {
 	s.stop = stop
 	s.writing.Go(s.write)
 	s.relaying.Go(func() {
-		if err := s.table.Relay(relaying); err != nil {
+		if err := s.table.Run(relaying); err != nil {
 			b.Logger().Error("claimbus: the spool has stopped forwarding", "error", err)
 		}
 	})
