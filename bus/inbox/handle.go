@@ -33,38 +33,6 @@ func (in *Inbox) Middleware(next bus.HandleFunc) bus.HandleFunc {
 	}
 }
 
-// begin starts a transaction whose commit is durable, since the message is
-// acknowledged next. end rolls it back unless it was committed.
-func (in *Inbox) begin(ctx context.Context) (tx *sql.Tx, end func(), err error) {
-	options := &sql.TxOptions{Isolation: in.config.Isolation}
-	if in.db.Dialect == sqldb.Postgres {
-		tx, err = in.db.Pool.BeginTx(ctx, options)
-		return tx, func() { _ = tx.Rollback() }, err
-	}
-	conn, err := in.db.Pool.Conn(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	restore, err := sqldb.SyncCommits(ctx, conn)
-	if err != nil {
-		_ = conn.Close()
-		return nil, nil, err
-	}
-	release := func() {
-		restore()
-		_ = conn.Close()
-	}
-	tx, err = conn.BeginTx(ctx, options)
-	if err != nil {
-		release()
-		return nil, nil, err
-	}
-	return tx, func() {
-		_ = tx.Rollback()
-		release()
-	}, nil
-}
-
 var errNoID = errors.New("inbox: the message came with no ID, so its repeats cannot be recognized: " +
 	"have its producer set the broker's message ID, name the header that holds one in bus.Config.IDHeader, or derive one in inbox.Config.Key")
 
@@ -100,11 +68,11 @@ func (in *Inbox) handle(ctx context.Context, m *bus.Incoming, next bus.HandleFun
 			return unavailable(ctx, "reading the schema", err)
 		}
 	}
-	tx, end, err := in.begin(ctx)
+	withTx, tx, err := in.begin(ctx)
 	if err != nil {
 		return unavailable(ctx, "starting a transaction", err)
 	}
-	defer end()
+	defer func() { _ = tx.Rollback() }()
 
 	// First, so that a concurrent duplicate waits here to see how this one ends.
 	first, err := in.table.record(ctx, tx, key, in.config.Window)
@@ -115,13 +83,13 @@ func (in *Inbox) handle(ctx context.Context, m *bus.Incoming, next bus.HandleFun
 		in.dropped.Add(1)
 		return nil
 	}
-	if err := next(in.within(ctx, tx), m); err != nil {
+	if err := next(in.within(withTx, tx), m); err != nil {
 		return rollBack(ctx, tx, err)
 	}
 	return commit(ctx, tx)
 }
 
-func commit(ctx context.Context, tx *sql.Tx) error {
+func commit(ctx context.Context, tx AdaptedTx) error {
 	err := tx.Commit()
 	switch {
 	case err == nil:
@@ -136,11 +104,11 @@ func commit(ctx context.Context, tx *sql.Tx) error {
 }
 
 // within returns the handler's context.
-func (in *Inbox) within(ctx context.Context, tx *sql.Tx) context.Context {
-	ctx = replies.InTransaction(context.WithValue(ctx, txKey{}, tx), true)
+func (in *Inbox) within(ctx context.Context, tx AdaptedTx) context.Context {
+	ctx = replies.InTransaction(ctx, true)
 	switch {
 	case in.config.Outbox != nil:
-		return in.config.Outbox.Within(ctx, tx)
+		return in.config.Outbox.WithinAdapted(ctx, tx)
 	case in.refusal != nil && in.refusal.err != nil:
 		return in.bus.Via(ctx, in.refusal)
 	}
@@ -155,7 +123,7 @@ func unavailable(ctx context.Context, step string, err error) error {
 
 // rollBack marks a handler's error as an outage if the database caused it. The
 // error alone seldom tells: a broken connection may be anyone's.
-func rollBack(ctx context.Context, tx *sql.Tx, err error) error {
+func rollBack(ctx context.Context, tx AdaptedTx, err error) error {
 	rollback := tx.Rollback()
 	if ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
 		return err // a query that is cancelled takes its connection with it

@@ -3,7 +3,8 @@
 // handler does in that transaction happens exactly once. Two messages are the
 // same if they have the same ID, type and topic.
 //
-// The package imports no database driver.
+// The package imports no database driver. Package pgxinbox gives handlers pgx's
+// own transactions.
 package inbox
 
 import (
@@ -56,6 +57,7 @@ type Inbox struct {
 	db     *sqldb.DB
 	config Config
 	table  table
+	begin  Begin
 	// turn lines up SQLite's writers here, where none of them times out.
 	turn chan struct{}
 	// refusal is set by the first message, while it has the turn.
@@ -67,6 +69,12 @@ type Inbox struct {
 // New returns the inbox in db for b's endpoints, and creates its table if that
 // is missing.
 func New(ctx context.Context, b *bus.Bus, db *sql.DB, kind Dialect, config Config) (*Inbox, error) {
+	return NewAdapted(ctx, b, db, kind, config, nil)
+}
+
+// NewAdapted is [New] for adapters such as package pgxinbox. Handlers run in
+// begin's transactions, which are on db's database, or in db's own if it is nil.
+func NewAdapted(ctx context.Context, b *bus.Bus, db *sql.DB, kind Dialect, config Config, begin Begin) (*Inbox, error) {
 	config.Window = cmp.Or(config.Window, 14*24*time.Hour)
 	table, err := newTable(kind, config.TablePrefix)
 	switch {
@@ -83,16 +91,19 @@ func New(ctx context.Context, b *bus.Bus, db *sql.DB, kind Dialect, config Confi
 	if err != nil {
 		return nil, fmt.Errorf("inbox: %w", err)
 	}
-	in := &Inbox{bus: b, db: sqldb.Dialect(kind).Use(db), config: config, table: table}
+	in := &Inbox{bus: b, db: sqldb.Dialect(kind).Use(db), config: config, table: table, begin: begin}
+	if begin == nil {
+		in.begin = in.beginSQL
+	}
 	if kind == SQLite {
 		in.turn = make(chan struct{}, 1)
 	}
 	// An isolation level that the database lacks would otherwise look like an outage.
-	_, end, err := in.begin(ctx)
+	_, tx, err := in.begin(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("inbox: %w", sqldb.Classify(ctx, err))
 	}
-	end()
+	_ = tx.Rollback()
 	staging.WarnOfFlaw(ctx, b, in.db)
 	return in, nil
 }

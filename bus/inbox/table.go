@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"database/sql"
 	"errors"
 	"fmt"
 	"strings"
@@ -94,7 +93,7 @@ func digest(a, b string) string {
 var errJustCleaned = errors.New("its ID's record expired at this moment")
 
 // record reports whether there was no record of the message. If there was, roll tx back.
-func (t table) record(ctx context.Context, tx *sql.Tx, k key, window time.Duration) (first bool, err error) {
+func (t table) record(ctx context.Context, tx sqldb.Execer, k key, window time.Duration) (first bool, err error) {
 	changes := func(statement string, args ...any) (bool, error) {
 		n, err := sqldb.Changed(tx.ExecContext(ctx, statement, append([]any{k.endpoint, []byte(k.id)}, args...)...))
 		return n > 0, err

@@ -1,7 +1,10 @@
 // Package outbox sends messages inside a database transaction, on PostgreSQL or
 // SQLite. They reach the broker, at least once, if and only if it commits.
 //
-// The package imports no database driver.
+// The messages of a group, to one destination, leave in the order of their commits.
+//
+// The package imports no database driver. Package pgxoutbox takes pgx's own
+// transactions.
 package outbox
 
 import (
@@ -84,6 +87,16 @@ func Schema(kind Dialect, config Config) (string, error) {
 	return table.Script(), nil
 }
 
+// OrderSchema returns the part of [Schema] that messages with a group need. Tables
+// that an earlier release made lack it, and [New] adds it if its role may.
+func OrderSchema(kind Dialect, config Config) (string, error) {
+	table, err := config.table(nil, new(sql.DB), kind)
+	if err != nil {
+		return "", fmt.Errorf("outbox: %w", err)
+	}
+	return table.OrderScript(), nil
+}
+
 // Send is [bus.Bus.Send] inside tx. Blobs are stored at once, and are left to
 // the janitor if tx does not commit. After an error, roll tx back.
 func (o *Outbox) Send(ctx context.Context, tx *sql.Tx, queue string, body any, options ...bus.SendOption) (id string, err error) {
@@ -104,6 +117,20 @@ func (o *Outbox) SendBatch(ctx context.Context, tx *sql.Tx, queue string, bodies
 // Within returns a context with which every send of the outbox's bus is inside
 // tx. Once tx has ended, such a send fails.
 func (o *Outbox) Within(ctx context.Context, tx *sql.Tx) context.Context {
+	if tx == nil {
+		return o.WithinAdapted(ctx, nil)
+	}
+	return o.WithinAdapted(ctx, tx)
+}
+
+// AdaptedTx is another library's transaction, with this method of a *sql.Tx.
+type AdaptedTx interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+}
+
+// WithinAdapted is [Outbox.Within] for adapters such as package pgxoutbox. tx must
+// be a transaction, and not a pool.
+func (o *Outbox) WithinAdapted(ctx context.Context, tx AdaptedTx) context.Context {
 	return o.bus.Via(ctx, stage{o.table, tx})
 }
 
@@ -147,7 +174,7 @@ func (o *Outbox) Backlogs(ctx context.Context) ([]Backlog, error) {
 // stage is the outbox inside one transaction.
 type stage struct {
 	table *staging.Table
-	tx    *sql.Tx
+	tx    AdaptedTx
 }
 
 func (s stage) Check() error {

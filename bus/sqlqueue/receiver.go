@@ -36,7 +36,11 @@ func (t *Transport) OpenReceiver(ctx context.Context, queue string, _ int) (tran
 	if err := t.checkQueue(ctx, queue); err != nil {
 		return nil, err
 	}
-	r := &receiver{transport: t, queue: queue, rows: t.table.Reader(queue), woken: make(chan struct{}, 1)}
+	return t.newReceiver(queue, t.table.Reader(queue))
+}
+
+func (t *Transport) newReceiver(queue string, rows *queuetable.Reader) (transport.Receiver, error) {
+	r := &receiver{transport: t, queue: queue, rows: rows, woken: make(chan struct{}, 1)}
 	r.open, r.close = context.WithCancel(t.open)
 	if err := t.watcher.add(r); err != nil {
 		return nil, err
@@ -96,7 +100,7 @@ func (r *receiver) await(ctx context.Context) error {
 			return ctx.Err()
 		}
 		r.rows.Rewind()
-		due, err := r.transport.table.NextDue(ctx, r.queue)
+		due, err := r.rows.NextDue(ctx)
 		if err != nil || due == 0 {
 			return err
 		}
@@ -122,11 +126,11 @@ func (r *receiver) wake(certain bool) {
 }
 
 func (r *receiver) Settle(ctx context.Context, op transport.Op, ds []*transport.Delivery, errs []error) {
-	r.rows.Settle(ctx, op, ds, errs)
+	freedGroup := r.rows.Settle(ctx, op, ds, errs)
 	for i, err := range errs {
 		errs[i] = aboutQueue(r.queue, err)
 	}
-	if op == transport.Release {
+	if op == transport.Release || freedGroup {
 		r.transport.watcher.wake(r.queue, false)
 	}
 }

@@ -34,6 +34,8 @@ func TestPostgres(t *testing.T) {
 	t.Run("LateCommit", func(t *testing.T) { testLateCommit(newDatabase(t, server.URL(t))) })
 	t.Run("LeastPermissions", func(t *testing.T) { testLeastPermissions(newDatabase(t, server.URL(t))) })
 	t.Run("Roles", func(t *testing.T) { testRoles(newDatabase(t, server.URL(t))) })
+	t.Run("OrderWithoutDDL", func(t *testing.T) { testOrderWithoutDDL(newDatabase(t, server.URL(t))) })
+	t.Run("SerializableGroups", func(t *testing.T) { testCompetingForGroups(newDatabase(t, server.StrictURL(t))) })
 	t.Run("WithheldClusterID", func(t *testing.T) { testWithheldClusterID(newDatabase(t, server.URL(t))) })
 	t.Run("ForbiddenSchema", func(t *testing.T) { testForbiddenSchema(newDatabase(t, server.URL(t))) })
 	t.Run("Serializable", func(t *testing.T) { testContention(newDatabase(t, server.StrictURL(t))) })
@@ -41,11 +43,12 @@ func TestPostgres(t *testing.T) {
 		pooler := server.PgBouncer(t)
 		t.Run("Suite", func(t *testing.T) { testSuite(newDatabase(t, pooler.URL(t))) })
 		t.Run("Contention", func(t *testing.T) { testContention(newDatabase(t, pooler.URL(t))) })
+		t.Run("Groups", func(t *testing.T) { testCompetingForGroups(newDatabase(t, pooler.URL(t))) })
 		t.Run("NoListen", func(t *testing.T) { testNoListen(newDatabase(t, pooler.URL(t))) })
 	})
 	for _, mode := range []string{"exec", "simple_protocol", "cache_statement"} {
 		t.Run(mode, func(t *testing.T) {
-			for _, test := range []func(*database){testOrder, testOneLostAmongMany} {
+			for _, test := range []func(*database){testOrder, testOneLostAmongMany, testGroupLock} {
 				test(newDatabase(t, testsvc.WithParams(server.URL(t), "default_query_exec_mode="+mode)))
 			}
 		})
@@ -66,6 +69,9 @@ func runAll(t *testing.T, freshURL func(testing.TB) string) {
 		"Fencing":            testFencing,
 		"OneLostAmongMany":   testOneLostAmongMany,
 		"Order":              testOrder,
+		"BlockedGroup":       testBlockedGroup,
+		"GroupLock":          testGroupLock,
+		"CompetingForGroups": testCompetingForGroups,
 		"DamagedRow":         testDamagedRow,
 		"NewerSchema":        testNewerSchema,
 		"NoTables":           testNoTables,

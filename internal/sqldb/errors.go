@@ -37,6 +37,9 @@ const (
 	sqliteNoSharedMemory = 4874
 )
 
+// ErrRowsOpen is the fault of a transaction's user, and must not pass for an outage.
+var ErrRowsOpen = errors.New("the transaction is busy: close its rows and batches, and use it from one goroutine at a time")
+
 // hasState reports whether err's SQLSTATE starts with one of the prefixes.
 func hasState(err error, prefixes ...string) bool {
 	e, ok := errors.AsType[postgresError](err)
@@ -82,7 +85,7 @@ const poolerAdvice = "behind a connection pooler such as PgBouncer, add default_
 
 // understood reports an answer, or a caller's transaction that has ended or failed.
 func understood(err error) bool {
-	kinds := []error{sql.ErrNoRows, sql.ErrTxDone, ErrNoSchema, fault.ErrNewerFormat, fault.ErrDenied}
+	kinds := []error{sql.ErrNoRows, sql.ErrTxDone, ErrRowsOpen, ErrNoSchema, fault.ErrNewerFormat, fault.ErrDenied}
 	return hasState(err, "25P02") || slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
 }
 
@@ -99,7 +102,7 @@ func Strained(err error) bool { return hasState(err, "40", "53", "25006") || Ful
 // Broken reports whether a rollback failed because the database did. It also
 // fails if its transaction is over, as SQLite's is after some errors.
 func Broken(rollback error) bool {
-	return rollback != nil && !errors.Is(rollback, sql.ErrTxDone) && !says(rollback, "no transaction is active")
+	return rollback != nil && !errors.Is(rollback, sql.ErrTxDone) && !errors.Is(rollback, ErrRowsOpen) && !says(rollback, "no transaction is active")
 }
 
 // Rejected reports whether a commit failed for what its transaction did: it broke

@@ -26,9 +26,14 @@ const (
 	Postgres Dialect = "postgresql"
 )
 
+// Execer is a [Querier], or another library's transaction.
+type Execer interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+}
+
 // Querier is a *sql.DB, *sql.Conn or *sql.Tx.
 type Querier interface {
-	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	Execer
 	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
 	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
 }

@@ -16,13 +16,12 @@ type dialect struct {
 	// array turns numbers into one argument.
 	array func([]int64) any
 
-	now       string // an expression
-	visibleAt string // an expression, in Unix milliseconds
-	writable  string // → whether the database takes writes
-	lastID    string // → the ID of the newest message ever; empty if there is no cheap way
-	lease     string // queue, limit, milliseconds, floor → id, deliveries, frame, next floor
-	due       string // queue → milliseconds until the next message, or NULL if none comes soon; no row without the queue
-	dueSoon   string // a JSON array of queues → those that are missing, or have a message within a second
+	now      string // an expression
+	writable string // → whether the database takes writes
+	lastID   string // → the ID of the newest message ever; empty if there is no cheap way
+	lease    string // queue, limit, milliseconds, floor → id, deliveries, frame, next floor
+	due      string // queue → milliseconds until the next message, or NULL if none comes soon; no row without the queue
+	dueSoon  string // a JSON array of queues → those that are missing, or have a message within a second
 	// These take an array of IDs and their delivery count.
 	ack           string // changes a row for each that matched
 	release, hide string // → the IDs that matched; hide also takes milliseconds

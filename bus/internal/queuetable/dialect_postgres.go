@@ -78,11 +78,10 @@ func postgresDialect(prefix string) dialect {
 		},
 		array: func(numbers []int64) any { return numbers },
 
-		now:       now,
-		visibleAt: "floor(extract(epoch FROM visible_at) * 1000)::bigint",
-		writable:  "SELECT current_setting('transaction_read_only') = 'off'",
-		lease:     named(prefix, "SELECT id, deliveries, frame, "+nextFloor+" FROM @lease($1, $2, "+later+", "+floor+")"),
-		due:       named(prefix, "SELECT ceil(extract(epoch FROM @due($1, 'epoch', "+nextPoll+") - "+now+") * 1000)::bigint FROM @queues WHERE name = $1"),
+		now:      now,
+		writable: "SELECT current_setting('transaction_read_only') = 'off'",
+		lease:    named(prefix, "SELECT id, deliveries, frame, "+nextFloor+" FROM @lease($1, $2, "+later+", "+floor+")"),
+		due:      named(prefix, "SELECT ceil(extract(epoch FROM @due($1, 'epoch', "+nextPoll+") - "+now+") * 1000)::bigint FROM @queues WHERE name = $1"),
 		dueSoon: named(prefix, `SELECT asked FROM json_array_elements_text($1::text::json) AS asked
 			WHERE NOT EXISTS (SELECT FROM @queues WHERE name = asked) OR @due(asked, 'epoch', `+nextPoll+`) IS NOT NULL`),
 		ack:     named(prefix, "SELECT FROM @ack($1, $2)"),

@@ -44,10 +44,9 @@ func sqliteDialect(prefix string) dialect {
 		},
 		array: jsonArray,
 
-		now:       now,
-		visibleAt: "visible_at",
-		lastID:    named(prefix, "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = '@messages'"),
-		writable:  "SELECT NOT query_only FROM pragma_query_only",
+		now:      now,
+		lastID:   named(prefix, "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = '@messages'"),
+		writable: "SELECT NOT query_only FROM pragma_query_only",
 		lease: named(prefix, `UPDATE @messages SET visible_at = `+now+` + ?3, deliveries = deliveries + 1
 			WHERE id IN (SELECT id FROM @messages WHERE queue = ?1 AND visible_at BETWEEN ?4 AND `+now+` ORDER BY visible_at, id LIMIT ?2)
 			RETURNING id, deliveries, frame, 0`),

@@ -18,8 +18,12 @@ const Never = time.Duration(math.MaxInt64)
 // NextDue is how long it is until a queue has a ready message. It may see no
 // further than a second ahead.
 func (t *Table) NextDue(ctx context.Context, queue string) (time.Duration, error) {
+	return t.nextDue(ctx, t.dialect.due, queue)
+}
+
+func (t *Table) nextDue(ctx context.Context, query, queue string) (time.Duration, error) {
 	var ms sql.NullInt64
-	if err := t.scan(ctx, t.dialect.due, []any{queue}, &ms); err != nil || !ms.Valid {
+	if err := t.scan(ctx, query, []any{queue}, &ms); err != nil || !ms.Valid {
 		return Never, err
 	}
 	return time.Duration(min(max(ms.Int64, 0), time.Hour.Milliseconds())) * time.Millisecond, nil
@@ -44,7 +48,7 @@ func (t *Table) LastID(ctx context.Context) (id int64, err error) {
 	return id, err
 }
 
-// Ready counts up to 100,000 of a queue's ready messages.
+// Ready counts up to 100,000 of a queue's ready messages, and all that are in lines.
 func (t *Table) Ready(ctx context.Context, queue string) (n int, err error) {
 	err = t.scan(ctx, t.named(`SELECT (SELECT count(*) FROM (
 		SELECT 1 FROM @messages WHERE queue = $1 AND visible_at <= `+t.dialect.now+` LIMIT 100000) AS ready)
@@ -56,21 +60,22 @@ func (t *Table) Ready(ctx context.Context, queue string) (n int, err error) {
 //
 // A row that was never delivered fell due at its visible_at. In the others a
 // lease has overwritten that, so their headers tell. They are about as many as
-// consumers have in hand.
+// consumers have in hand. Sorting into lines overwrites it too, and none of those
+// rows was stored before the first of them was sent.
 func (t *Table) Oldest(ctx context.Context, queue string) (time.Time, error) {
-	query := t.named(`SELECT ms, NULL FROM (
-			SELECT ` + t.dialect.visibleAt + ` AS ms FROM @messages WHERE queue = $1 AND deliveries = 0 ORDER BY visible_at LIMIT 1) AS head
-		UNION ALL SELECT NULL, frame FROM @messages WHERE queue = $1 AND deliveries > 0`)
 	oldest := time.Now()
 	err := t.db.Read(ctx, func(q sqldb.Querier) error {
-		return sqldb.EachRow(ctx, q, query, []any{queue}, func(rows *sql.Rows) error {
+		return sqldb.EachRow(ctx, q, t.order.oldest, []any{queue}, func(rows *sql.Rows) error {
 			var visibleAt sql.NullInt64
 			var frame sql.RawBytes
-			if err := rows.Scan(&visibleAt, &frame); err != nil {
+			var inLine bool
+			if err := rows.Scan(&visibleAt, &frame, &inLine); err != nil {
 				return err
 			}
 			due := time.UnixMilli(visibleAt.Int64)
-			if !visibleAt.Valid {
+			if inLine {
+				due = stateOf(frame).Sent
+			} else if !visibleAt.Valid {
 				due = fellDue(frame)
 			}
 			if due.Before(oldest) {

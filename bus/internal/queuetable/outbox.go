@@ -1,10 +1,13 @@
 package queuetable
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,8 +22,10 @@ import (
 // the user's transactions, and need no declared queue.
 type Outbox struct {
 	*Table
-	schema sqldb.Schema // of what it adds to a Table
-	insert string
+	schema                sqldb.Schema // of what it adds to a Table
+	insert, insertInOrder string
+	// noOrder says why Prepare could not create what order needs.
+	noOrder error
 	// id is made with the tables. Prepare reads it.
 	id string
 }
@@ -33,6 +38,9 @@ const (
 	// locationRow starts the names of the rows of @queues that record a location.
 	// That is the one table to which a relay may add.
 	locationRow = "location "
+	// orderedQueue starts the name of a destination's second queue, for the rows
+	// that have a group. The others thus cost nothing more, and need no lines.
+	orderedQueue = "ordered "
 )
 
 // NewOutbox checks the settings, and does no I/O.
@@ -43,7 +51,8 @@ func NewOutbox(pool *sql.DB, kind sqldb.Dialect, prefix string, lease time.Durat
 	}
 	d := outboxDialects[kind]
 	schema := sqldb.Schema{Dialect: kind, Component: t.prefix + "relay", Steps: []string{t.named(d.schema)}}
-	return &Outbox{Table: t, schema: schema, insert: t.named(d.insert)}, nil
+	t.order.schema.Steps[0] += t.named(d.commitOrder)
+	return &Outbox{Table: t, schema: schema, insert: t.named(d.insert), insertInOrder: t.named(d.insertInOrder)}, nil
 }
 
 // Prepare creates the tables if they are missing, and otherwise only reads.
@@ -58,8 +67,20 @@ func (o *Outbox) Prepare(ctx context.Context) error {
 	if err := o.schema.Migrate(ctx, o.db.Pool); err != nil {
 		return err
 	}
+	o.noOrder = o.PrepareOrder(ctx) // only a send with a group needs it
 	return o.scan(ctx, o.named("SELECT id FROM @identity"), nil, &o.id)
 }
+
+// Reader keeps order if the queue's rows have groups.
+func (o *Outbox) Reader(queue string) *Reader {
+	if InOrder(queue) {
+		return o.OrderedReader(queue)
+	}
+	return o.Table.Reader(queue)
+}
+
+// InOrder reports whether the rows of an outbox's queue have groups.
+func InOrder(queue string) bool { return strings.HasPrefix(queue, orderedQueue) }
 
 // Script is the SQL that does what Prepare does.
 func (o *Outbox) Script() string {
@@ -67,7 +88,7 @@ func (o *Outbox) Script() string {
 	for _, resource := range o.Topology(readyQueue, nil) {
 		script.WriteString(strings.TrimSpace(resource.Settings["sql"]) + "\n")
 	}
-	return script.String() + o.schema.Script()
+	return script.String() + o.schema.Script() + o.OrderScript()
 }
 
 // ID is random, and the same in a copy of the database.
@@ -84,6 +105,7 @@ func (o *Outbox) Check(ctx context.Context) error {
 // Row is a message to store in an outbox.
 type Row struct {
 	Queue    string
+	Group    string
 	Frame    []byte
 	HasBlobs bool
 }
@@ -91,7 +113,7 @@ type Row struct {
 var errOtherDatabase = errors.New("the transaction is not on the outbox's database")
 
 // Put stores a row in tx, and uses no other connection.
-func (o *Outbox) Put(ctx context.Context, tx sqldb.Querier, row Row) error {
+func (o *Outbox) Put(ctx context.Context, tx sqldb.Execer, row Row) error {
 	if row.HasBlobs && o.db.Dialect == sqldb.Postgres {
 		// This shows CommittedBy the hour until tx ends. The lock is shared, so nothing waits.
 		_, err := tx.ExecContext(ctx, "SELECT pg_advisory_xact_lock_shared($1::int, $2::int)", o.lockClass(), int64(layout.HourOf(time.Now())))
@@ -99,14 +121,30 @@ func (o *Outbox) Put(ctx context.Context, tx sqldb.Querier, row Row) error {
 			return sqldb.Classify(ctx, err)
 		}
 	}
-	stored, err := sqldb.Changed(tx.ExecContext(ctx, o.insert, row.Queue, row.Frame, o.id))
+	query, args := o.insert, []any{row.Queue, row.Frame, o.id}
+	if row.Group != "" {
+		query = o.insertInOrder
+		args[0] = orderedQueue + row.Queue
+		if o.db.Dialect == sqldb.Postgres {
+			args = append(args, commitLockOf(row))
+		}
+	}
+	stored, err := sqldb.Changed(tx.ExecContext(ctx, query, args...))
 	switch {
 	case sqldb.Undefined(err):
 		return fmt.Errorf("%w: %w", errOtherDatabase, err)
+	case err == nil && stored == 0 && row.Group != "" && o.noOrder != nil:
+		return fmt.Errorf("a message with a group needs additions to the outbox's tables: "+
+			"call outbox.New once as their owner, or run the SQL from outbox.OrderSchema: %w", o.noOrder)
 	case err == nil && stored == 0:
 		return errOtherDatabase
 	}
 	return sqldb.Classify(ctx, err)
+}
+
+// commitLockOf returns the bit that stands for a row's group.
+func commitLockOf(row Row) int64 {
+	return 1 << (xxh3.HashString(row.Queue+"\x00"+row.Group) % commitLocks)
 }
 
 func (o *Outbox) lockClass() int64 { return int64(xxh3.HashString(o.id) >> 33) }
@@ -132,7 +170,7 @@ func (o *Outbox) Waiting(ctx context.Context) ([]string, error) {
 	return o.names(ctx, o.named(outboxDialects[o.db.Dialect].waiting))
 }
 
-// Backlog is the rows of one queue, leased or not.
+// Backlog is the rows of one destination, leased or not.
 type Backlog struct {
 	Destination databus.Destination
 	Messages    int
@@ -140,7 +178,24 @@ type Backlog struct {
 }
 
 // Backlogs reads the whole table.
-func (o *Outbox) Backlogs(ctx context.Context) (backlogs []Backlog, err error) {
+func (o *Outbox) Backlogs(ctx context.Context) ([]Backlog, error) {
+	byQueue, err := o.backlogsByQueue(ctx)
+	return byDestination(byQueue), err
+}
+
+// SureBacklogs is Backlogs whose times are never too late. PostgreSQL numbers the
+// rows with groups as they commit, so the first need not have been sent first.
+func (o *Outbox) SureBacklogs(ctx context.Context) ([]Backlog, error) {
+	byQueue, err := o.backlogsByQueue(ctx)
+	for i, b := range byQueue {
+		if queue := string(b.Destination); err == nil && InOrder(queue) && o.db.Dialect == sqldb.Postgres {
+			byQueue[i].Oldest, err = o.earliestSend(ctx, queue)
+		}
+	}
+	return byDestination(byQueue), err
+}
+
+func (o *Outbox) backlogsByQueue(ctx context.Context) (backlogs []Backlog, err error) {
 	err = o.db.Read(ctx, func(q sqldb.Querier) error {
 		backlogs = nil
 		return sqldb.EachRow(ctx, q, o.named(backlogQuery), nil, func(rows *sql.Rows) error {
@@ -153,6 +208,22 @@ func (o *Outbox) Backlogs(ctx context.Context) (backlogs []Backlog, err error) {
 		})
 	})
 	return backlogs, sqldb.Classify(ctx, err)
+}
+
+// byDestination adds up the two queues of each destination.
+func byDestination(byQueue []Backlog) []Backlog {
+	sums := map[databus.Destination]Backlog{}
+	for _, b := range byQueue {
+		b.Destination = databus.Destination(strings.TrimPrefix(string(b.Destination), orderedQueue))
+		if other, found := sums[b.Destination]; found {
+			b.Messages += other.Messages
+			if other.Oldest.Before(b.Oldest) {
+				b.Oldest = other.Oldest
+			}
+		}
+		sums[b.Destination] = b
+	}
+	return slices.SortedFunc(maps.Values(sums), func(a, b Backlog) int { return cmp.Compare(a.Destination, b.Destination) })
 }
 
 // Locations lists what RecordLocation was given, here and in the databases that

@@ -23,7 +23,10 @@ const (
 
 // receipt names one delivery. It stops matching its row when the message is
 // delivered again.
-type receipt struct{ id, deliveries int64 }
+type receipt struct {
+	id, deliveries int64
+	run            *run // nil unless the message is in a line
+}
 
 func receiptOf(d *transport.Delivery) receipt {
 	given, _ := d.Receipt.(receipt)
@@ -33,8 +36,9 @@ func receiptOf(d *transport.Delivery) receipt {
 // Reader leases the messages of one queue, and remembers which it holds. One
 // goroutine calls Take, while any others settle.
 type Reader struct {
-	table *Table
-	queue string
+	table   *Table
+	queue   string
+	ordered bool
 
 	// floor is the visible_at, in Unix milliseconds, from which a lease searches.
 	// PostgreSQL's index keeps acknowledged messages until the next vacuum, and
@@ -71,11 +75,17 @@ func (r *Reader) Take(ctx context.Context, limit int) ([]*transport.Delivery, er
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(leaseGrace, cancel) })()
 
-	ds, err := r.lease(finishing, limit)
+	lease := func() ([]*transport.Delivery, error) {
+		if r.ordered {
+			return r.leaseInOrder(finishing, ctx, limit)
+		}
+		return r.lease(finishing, limit)
+	}
+	ds, err := lease()
 	// SQLite may write the rows anew, and a full disk has room for only a few.
 	for sqldb.Full(err) && limit > 1 {
 		limit = max(limit/4, 1)
-		ds, err = r.lease(finishing, limit)
+		ds, err = lease()
 	}
 	if err != nil {
 		return nil, classify(ctx, err)
@@ -100,11 +110,15 @@ func (r *Reader) lease(ctx context.Context, limit int) (ds []*transport.Delivery
 			if err := rows.Scan(&given.id, &given.deliveries, &frame, &r.floor); err != nil {
 				return err
 			}
-			d := &transport.Delivery{Redelivered: given.deliveries > 1, Deliveries: int(given.deliveries), Receipt: given}
-			d.Envelope, _, d.Malformed = transport.Unframe(frame)
-			ds = append(ds, d)
+			ds = append(ds, newDelivery(given, frame))
 			return nil
 		})
 	})
 	return ds, err
+}
+
+func newDelivery(given receipt, frame []byte) *transport.Delivery {
+	d := &transport.Delivery{Redelivered: given.deliveries > 1, Deliveries: int(given.deliveries), Receipt: given}
+	d.Envelope, _, d.Malformed = transport.Unframe(frame)
+	return d
 }

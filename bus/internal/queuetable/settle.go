@@ -15,36 +15,39 @@ import (
 // handBackTimeout is how long a reader that is done tries to release its messages.
 const handBackTimeout = 2 * time.Second
 
-// Settle is [transport.Receiver.Settle].
-func (r *Reader) Settle(ctx context.Context, op transport.Op, ds []*transport.Delivery, errs []error) {
+// Settle is [transport.Receiver.Settle]. It reports whether it freed a line.
+func (r *Reader) Settle(ctx context.Context, op transport.Op, ds []*transport.Delivery, errs []error) (freed bool) {
 	t, receipts := r.table, receiptsOf(ds)
 	switch op {
 	case transport.Ack:
 		t.settle(ctx, receipts, errs, t.ack)
 	case transport.Release:
-		t.settle(ctx, receipts, errs, t.release)
+		t.move(ctx, receipts, errs, t.release)
 		r.Rewind()
 	case transport.Extend:
-		t.settle(ctx, receipts, errs, t.hide(t.lease))
+		t.move(ctx, receipts, errs, t.hide(t.lease))
+		reportRuns(receipts, errs, t.lockFor(ctx, runsOf(receipts), t.lease))
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	var over []receipt
 	for i, given := range receipts {
 		if errs[i] == nil && op != transport.Extend || errors.Is(errs[i], transport.ErrLeaseLost) {
-			delete(r.held, given)
+			over = append(over, given)
 		}
 	}
+	ended, failures := r.letGo(ctx, over, 0)
+	if op == transport.Release { // a lock that stays after an Ack only runs out
+		reportRuns(receipts, errs, failures)
+	}
+	return ended
 }
 
-// Postpone gives deliveries back, to be offered again after a delay.
+// Postpone gives deliveries back, to be offered again after a delay. The rest of
+// a delivery's group waits with it.
 func (r *Reader) Postpone(ctx context.Context, ds []*transport.Delivery, delay time.Duration, errs []error) {
 	receipts := receiptsOf(ds)
-	r.mu.Lock()
-	for _, given := range receipts {
-		delete(r.held, given)
-	}
-	r.mu.Unlock()
-	r.table.settle(ctx, receipts, errs, r.table.hide(delay))
+	r.table.move(ctx, receipts, errs, r.table.hide(delay))
+	_, failures := r.letGo(ctx, receipts, delay)
+	reportRuns(receipts, errs, failures)
 }
 
 // HandBack releases what r holds, and reports whether that was anything. If it
@@ -52,15 +55,74 @@ func (r *Reader) Postpone(ctx context.Context, ds []*transport.Delivery, delay t
 func (r *Reader) HandBack() bool {
 	r.mu.Lock()
 	held := slices.Collect(maps.Keys(r.held))
-	clear(r.held)
 	r.mu.Unlock()
 
 	ctx, cancel := context.WithTimeout(context.Background(), handBackTimeout)
 	defer cancel()
 	for receipts := range slices.Chunk(held, MaxBatch) {
-		r.table.settle(ctx, receipts, make([]error, len(receipts)), r.table.release)
+		r.table.move(ctx, receipts, make([]error, len(receipts)), r.table.release)
+		r.letGo(ctx, receipts, 0)
 	}
 	return len(held) > 0
+}
+
+// letGo forgets receipts. Where one was the last of its run, the line is free
+// after the longest delay that any of the run was given.
+func (r *Reader) letGo(ctx context.Context, receipts []receipt, delay time.Duration) (ended bool, failures map[*run]error) {
+	byDelay := map[time.Duration][]*run{}
+	r.mu.Lock()
+	for _, given := range receipts {
+		_, held := r.held[given]
+		delete(r.held, given)
+		if run := given.run; held && run != nil {
+			run.delay = max(run.delay, delay)
+			run.unsettled--
+			if run.unsettled == 0 {
+				byDelay[run.delay] = append(byDelay[run.delay], run)
+			}
+		}
+	}
+	r.mu.Unlock()
+
+	failures = map[*run]error{}
+	for delay, runs := range byDelay {
+		maps.Copy(failures, r.table.lockFor(ctx, runs, delay))
+	}
+	return len(byDelay) > 0, failures
+}
+
+func runsOf(receipts []receipt) []*run {
+	runs := map[*run]bool{}
+	for _, given := range receipts {
+		if given.run != nil {
+			runs[given.run] = true
+		}
+	}
+	return slices.Collect(maps.Keys(runs))
+}
+
+// reportRuns gives each receipt the error of its run.
+func reportRuns(receipts []receipt, errs []error, failures map[*run]error) {
+	for i, given := range receipts {
+		errs[i] = cmp.Or(errs[i], failures[given.run])
+	}
+}
+
+// move is settle for a change of visible_at, which leaves out the messages in lines.
+func (t *Table) move(ctx context.Context, receipts []receipt, errs []error, apply settlement) {
+	var loose []receipt
+	var places []int
+	for i, given := range receipts {
+		if given.run == nil {
+			loose = append(loose, given)
+			places = append(places, i)
+		}
+	}
+	results := make([]error, len(loose))
+	t.settle(ctx, loose, results, apply)
+	for i, err := range results {
+		errs[places[i]] = err
+	}
 }
 
 func receiptsOf(ds []*transport.Delivery) []receipt {

@@ -6,6 +6,8 @@
 // straight to what is ready. A lease also raises the row's count of deliveries,
 // and only a receipt with the present count can settle the row.
 //
+// order.go says how a reader keeps each group's order.
+//
 // Programs of other versions use the same tables at the same time. They refuse a
 // schema that is newer than theirs, so what is added here must fit version 1.
 //
@@ -35,6 +37,7 @@ type Table struct {
 	prefix  string
 	lease   time.Duration
 	dialect dialect
+	order   orderDialect
 	checked atomic.Bool // whether the schema is known to be current
 }
 
@@ -52,7 +55,7 @@ func New(pool *sql.DB, kind sqldb.Dialect, prefix string, lease time.Duration) (
 	if err := sqldb.CheckPrefix(prefix); err != nil {
 		return nil, err
 	}
-	return &Table{db: kind.Use(pool), prefix: prefix, lease: lease, dialect: newDialect(prefix)}, nil
+	return &Table{db: kind.Use(pool), prefix: prefix, lease: lease, dialect: newDialect(prefix), order: newOrderDialect(kind, prefix)}, nil
 }
 
 // DB returns the database that holds the tables.
@@ -101,10 +104,14 @@ func (t *Table) Declare(ctx context.Context, queue string, topics []string) erro
 // Remove deletes a queue, with its subscriptions and messages.
 func (t *Table) Remove(ctx context.Context, queue string) error {
 	args := []any{queue}
-	return t.transact(ctx,
+	err := t.transact(ctx,
 		statement{"DELETE FROM @queues WHERE name = $1", args},
 		statement{"DELETE FROM @subscriptions WHERE queue = $1", args},
 		statement{"DELETE FROM @messages WHERE queue = $1", args})
+	if err != nil {
+		return err
+	}
+	return t.removeLocks(ctx, queue)
 }
 
 // Unsubscribe deletes a subscription.

@@ -51,9 +51,16 @@ func (b *batch) forwardLeased(ctx context.Context) []error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	renewing.Go(func() {
-		// A lease that is lost costs a duplicate, and no more.
+		// A lease that is lost costs a duplicate, and no more. But a group is then
+		// another relay's, and its repeats would come after later messages.
 		for pause.For(ctx, b.config.Lease/3) == nil {
-			b.reader.Settle(ctx, transport.Extend, b.leased, make([]error, len(b.leased)))
+			errs := make([]error, len(b.leased))
+			b.reader.Settle(ctx, transport.Extend, b.leased, errs)
+			for i, d := range b.leased {
+				if errors.Is(errs[i], transport.ErrLeaseLost) && queuetable.RunOf(d) != 0 {
+					cancel()
+				}
+			}
 		}
 	})
 	return b.forward(ctx)
@@ -67,24 +74,55 @@ func (b *batch) forward(ctx context.Context) []error {
 	stalled := time.AfterFunc(patience, cancel)
 	defer stalled.Stop()
 
-	errs, pending := make([]error, len(b.leased)), make([]*bus.Pending, len(b.leased))
-	for i, d := range b.leased {
+	start := func(d *transport.Delivery) (wait func() error) {
+		defer stalled.Reset(patience)
 		to, err := addressOf(&d.Envelope)
-		errs[i] = cmp.Or(ctx.Err(), d.Malformed, err)
-		if errs[i] == nil {
-			delete(d.Headers, toHeader)
-			pending[i] = b.bus.Forward(ctx, to, &d.Envelope)
-			stalled.Reset(patience)
+		if err := cmp.Or(ctx.Err(), d.Malformed, err); err != nil {
+			return func() error { return err }
+		}
+		delete(d.Headers, toHeader)
+		pending := b.bus.Forward(ctx, to, &d.Envelope)
+		return func() error {
+			defer stalled.Reset(patience)
+			_, err := pending.Wait(ctx)
+			return err
 		}
 	}
-	for i, p := range pending {
-		if p != nil {
-			_, errs[i] = p.Wait(ctx)
-			stalled.Reset(patience)
+
+	errs, waits := make([]error, len(b.leased)), make([]func() error, len(b.leased))
+	groups := map[int64][]int{}
+	for i, d := range b.leased {
+		if run := queuetable.RunOf(d); run != 0 {
+			groups[run] = append(groups[run], i)
+		} else {
+			waits[i] = start(d)
 		}
 	}
+	// The bus keeps no order among what it forwards, so a group's rows go one by one.
+	var sending sync.WaitGroup
+	for _, rows := range groups {
+		sending.Go(func() {
+			for _, i := range rows {
+				errs[i] = errBehind
+			}
+			for _, i := range rows {
+				errs[i] = start(b.leased[i])()
+				if errs[i] != nil {
+					return
+				}
+			}
+		})
+	}
+	for i, wait := range waits {
+		if wait != nil {
+			errs[i] = wait()
+		}
+	}
+	sending.Wait()
 	return errs
 }
+
+var errBehind = errors.New("an earlier message of its group was not sent")
 
 // outage reports whether err speaks of the destination, and not of one row.
 func outage(err error) bool {
@@ -95,12 +133,14 @@ func outage(err error) bool {
 }
 
 func (b *batch) settle(ctx context.Context, errs []error) error {
-	var sent, waiting, refused []*transport.Delivery
+	var sent, waiting, refused, behind []*transport.Delivery
 	var obstacle, refusal error
 	for i, d := range b.leased {
 		switch err := errs[i]; {
 		case err == nil:
 			sent = append(sent, d)
+		case errors.Is(err, errBehind):
+			behind = append(behind, d)
 		case outage(err):
 			waiting = append(waiting, d)
 			obstacle = cmp.Or(obstacle, err)
@@ -110,6 +150,7 @@ func (b *batch) settle(ctx context.Context, errs []error) error {
 		}
 	}
 	err := b.remove(ctx, sent)
+	err = errors.Join(err, b.postpone(ctx, behind, 0)) // they wait as long as the row ahead
 	if len(refused) > 0 {
 		b.bus.Logger().Error("claimbus: messages cannot be sent, and stay in the outbox",
 			"messages", len(refused), "id", refused[0].ID, "error", refusal)

@@ -7,7 +7,6 @@ import (
 
 	"github.com/claimbus/claimbus/bus/internal/queuetable"
 	"github.com/claimbus/claimbus/bus/transport"
-	"github.com/claimbus/claimbus/internal/pause"
 )
 
 const (
@@ -27,6 +26,15 @@ func (t *Table) checkSchema(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, t.config.Lease)
 	defer cancel()
 	return t.rows.Check(ctx)
+}
+
+// blocked reports whether a turn would find nothing to take. On an error the turn
+// meets that too.
+func (t *Table) blocked(ctx context.Context, queue string) bool {
+	ctx, cancel := context.WithTimeout(ctx, t.config.Lease)
+	defer cancel()
+	blocked, err := t.rows.Reader(queue).Blocked(ctx)
+	return blocked && err == nil
 }
 
 func (t *Table) take(ctx context.Context, reader *queuetable.Reader, limit int) ([]*transport.Delivery, error) {
@@ -75,8 +83,15 @@ func (t *Table) drain(ctx context.Context, queue string, probing bool) (trouble 
 			// Once the probe is through, the next turn starts afresh.
 			return nil
 		}
-		if short && pause.For(ctx, lookEvery) != nil {
-			break
+		if short {
+			select {
+			case <-time.After(lookEvery):
+			case result := <-results: // which may have freed groups
+				running--
+				trouble = result
+			case <-ctx.Done():
+				return nil
+			}
 		}
 		collect(maxBatches - 1)
 	}

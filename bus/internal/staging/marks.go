@@ -110,7 +110,7 @@ func (t *Table) MoveMarks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	backlogs, err := t.Backlogs(ctx)
+	backlogs, err := t.rows.SureBacklogs(ctx)
 	if err != nil {
 		return err
 	}

@@ -114,6 +114,10 @@ func (r *relay) choose(due []string) (chosen []*destination) {
 
 // serve runs one turn, and sets the time of the next.
 func (t *Table) serve(ctx context.Context, d *destination) {
+	if t.blocked(ctx, d.queue) {
+		d.next = time.Now()
+		return
+	}
 	before := d.trouble
 	d.trouble = t.drain(ctx, d.queue, before != nil)
 	d.next = time.Now()

@@ -3,10 +3,11 @@
 //
 // The relay gives a turn to each destination that has ready rows. A turn leases
 // rows in batches, forwards them through the bus, and deletes those that the
-// broker accepted. Three things must stay true:
+// broker accepted. Four things must stay true:
 //
 //   - A row is deleted only once the broker has it.
-//   - Neither a destination nor a row that is refused holds up the others.
+//   - A row with a group is forwarded only once the broker has all ahead of it.
+//   - A destination, a group or a row that is refused holds up no other.
 //   - A row's blobs are held by a mark for as long as the row exists.
 package staging
 
@@ -99,6 +100,9 @@ func WarnOfFlaw(ctx context.Context, b *bus.Bus, db *sqldb.DB) {
 // Script is the SQL that does what Prepare does.
 func (t *Table) Script() string { return t.rows.Script() }
 
+// OrderScript is the part of Script that messages with a group need.
+func (t *Table) OrderScript() string { return t.rows.OrderScript() }
+
 // DB returns the database, for a transaction in which to insert.
 func (t *Table) DB() *sqldb.DB { return t.rows.DB() }
 
@@ -108,7 +112,7 @@ func (t *Table) NewRow(ctx context.Context, m bus.Staged) (Row, error) {
 	e.Headers = map[string]string{}
 	maps.Copy(e.Headers, m.Envelope.Headers)
 	e.Headers[toHeader] = m.To.String()
-	row := Row{Frame: transport.Frame(&e), Queue: string(m.Destination), HasBlobs: !m.Folder.IsZero()}
+	row := Row{Frame: transport.Frame(&e), Queue: string(m.Destination), Group: e.Headers[transport.GroupHeader], HasBlobs: !m.Folder.IsZero()}
 	if !row.HasBlobs {
 		return row, nil
 	}
@@ -125,7 +129,7 @@ func addressOf(e *transport.Envelope) (transport.Address, error) {
 }
 
 // Insert stores a row in tx, and uses no other connection.
-func (t *Table) Insert(ctx context.Context, tx sqldb.Querier, row Row) error {
+func (t *Table) Insert(ctx context.Context, tx sqldb.Execer, row Row) error {
 	return t.rows.Put(ctx, tx, row)
 }
 
