@@ -77,6 +77,17 @@ func TestUnwantedEventsCanBeDroppedForFree(t *testing.T) {
 	}
 }
 
+func TestAnEventThatDoesNotFitItsHandlerIsNotUnknown(t *testing.T) {
+	simply(t, func(w *world) {
+		b := w.open(bus.Config{})
+		c := serve[Note](w, b, bus.EndpointConfig{Topics: onNews.Topics, DropUnknownEvents: true}, nil)
+		type Note struct{ RenamedText string }
+		w.publish(b, "news", Note{RenamedText: "a"})
+		equal(w, "calls", len(c.all()), 0)
+		equal(w, "archived", len(w.keys("archive")), 1)
+	})
+}
+
 func TestAnEventThatMayNotBeArchivedIsADeadLetter(t *testing.T) {
 	simply(t, func(w *world) {
 		b := w.open(bus.Config{})

@@ -2,6 +2,7 @@ package bus
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -57,8 +58,10 @@ func (ep endpointHandlers) Decode(ctx context.Context, info delivery.Info, m *da
 	return func(ctx context.Context) error { return in.handling.handle(ctx, in) }, err
 }
 
-func (ep endpointHandlers) Drops(kind string) bool {
-	return ep.config.DropUnknownEvents || slices.Contains(ep.config.DropEvents, kind)
+func (ep endpointHandlers) Drops(kind string, why error) bool {
+	// An event that does not fit its handler is not unknown: its fields may have been renamed.
+	unknown := !errors.Is(why, databus.ErrWrongType)
+	return unknown && ep.config.DropUnknownEvents || slices.Contains(ep.config.DropEvents, kind)
 }
 
 func (ep endpointHandlers) Reads(to databus.Destination) bool {

@@ -53,8 +53,8 @@ type Handlers interface {
 	Choose(topic string, kinds []string) (kind string, t reflect.Type, err error)
 	// Decode decodes m, and returns the call of its handler.
 	Decode(ctx context.Context, info Info, m *databus.Message) (func(context.Context) error, error)
-	// Drops reports whether unhandled events of a type need no archiving.
-	Drops(kind string) bool
+	// Drops reports whether an event of a type, unhandled for that reason, needs no archiving.
+	Drops(kind string, why error) bool
 	// Reads reports whether a destination is the endpoint's queue or one of its topics.
 	Reads(databus.Destination) bool
 	// NoReply tells the caller of a request why it will get no reply.

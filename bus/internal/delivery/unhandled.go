@@ -33,7 +33,7 @@ func (d *delivery) unwantedEvent() error {
 // so the event is archived unless the endpoint says that it may go.
 func (d *delivery) skip(why error) {
 	kind, topic := d.envelope.Type, d.state.Topic
-	if d.Handlers.Drops(kind) {
+	if d.Handlers.Drops(kind, why) {
 		d.Counts.Skipped.Add(1)
 		d.acknowledge()
 		return
