@@ -3,8 +3,10 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/claimbus/claimbus/bus"
+	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/cmd/internal/cli"
 )
 
@@ -26,6 +28,8 @@ type unsubscribed struct {
 	Queue  string `json:"queue"`
 	Topic  string `json:"topic"`
 	DryRun bool   `json:"dryRun"`
+
+	NotSubscribed bool `json:"notSubscribed,omitzero"`
 }
 
 func (c *unsubscribeCommand) Run(ctx context.Context, env *cli.Env) error {
@@ -33,6 +37,7 @@ func (c *unsubscribeCommand) Run(ctx context.Context, env *cli.Env) error {
 	if err != nil {
 		return err
 	}
+	absent := c.notSubscribed(ctx, b.Transport())
 	outcome := "would get no more events of"
 	if !c.DryRun {
 		if err := c.Confirm(ctx, fmt.Sprintf("Stop the events of %q from reaching %q?", c.Topic, c.Queue)); err != nil {
@@ -43,10 +48,28 @@ func (c *unsubscribeCommand) Run(ctx context.Context, env *cli.Env) error {
 		}
 		outcome = "gets no more events of"
 	}
-	if env.JSON {
-		env.Out.JSON(unsubscribed{Queue: c.Queue, Topic: c.Topic, DryRun: c.DryRun})
-	} else {
+	switch {
+	case env.JSON:
+		env.Out.JSON(unsubscribed{Queue: c.Queue, Topic: c.Topic, DryRun: c.DryRun, NotSubscribed: absent})
+	case absent:
+		env.Out.Line("The queue %s was not subscribed to the topic %s.", c.Queue, c.Topic)
+	default:
 		env.Out.Line("%s %s %s.", c.Queue, outcome, c.Topic)
 	}
 	return nil
+}
+
+// notSubscribed reports whether the broker says that there is no such
+// subscription, as after a typo. It is false where the broker cannot tell.
+func (c *unsubscribeCommand) notSubscribed(ctx context.Context, t transport.Transport) bool {
+	lister, ok := t.(transport.SubscriberLister)
+	if !ok {
+		return false
+	}
+	route, err := t.Route(transport.Address{Name: c.Queue})
+	if err != nil {
+		return false
+	}
+	queues, err := lister.Subscribers(ctx, c.Topic)
+	return err == nil && !slices.Contains(queues, route.Name)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/claimbus/claimbus/bus"
@@ -20,7 +21,15 @@ func TestUnsubscribe(t *testing.T) {
 	}
 	s.Run(0, "unsubscribe", "billing", "placed", "--dry-run")
 	publish("placed", 1)
-	s.Run(0, "unsubscribe", "billing", "placed", "--yes")
+	unsubscribe := func(queue, topic, want string) {
+		t.Helper()
+		if got := s.Run(0, "unsubscribe", queue, topic, "--yes").Out.String(); !strings.Contains(got, want) {
+			t.Errorf("unsubscribe %s %s printed %q, want %q", queue, topic, got, want)
+		}
+	}
+	unsubscribe("placed", "billing", "was not subscribed")
+	unsubscribe("billing", "plcaed", "was not subscribed")
+	unsubscribe("billing", "placed", "gets no more events")
 	publish("placed", 1)
 	publish("paid", 2)
 }
