@@ -6,7 +6,7 @@ BENCHFLAGS ?=
 FUZZTIME ?= 30s
 SEED ?= 1
 
-.PHONY: test test-short test-full lint typecheck fuzz bench bench-commands chaos soak build dist
+.PHONY: test test-short test-full lint typecheck fuzz bench bench-commands chaos order soak build dist
 
 # Starts the servers that it needs, and ends with a list of what it had to skip.
 test:
@@ -64,6 +64,10 @@ dist:
 
 chaos:
 	go test ./internal/testrig/chaos -count=1 -v -timeout 1h -run TestFaults -messages 1000000 -faults 200 -seed $(SEED)
+
+# 100,000 messages in 1,000 groups, on PostgreSQL and on RabbitMQ, with each process killed 20 times.
+order:
+	CLAIMBUS_TEST_FULL=1 go test ./internal/testrig/ordering -count=1 -v -timeout 30m
 
 soak:
 	go test ./internal/testrig/chaos -count=1 -v -timeout 1h -run TestSoak -soak 20m
