@@ -138,12 +138,6 @@ func (b *Bus) fit(ctx context.Context, route *send.Route, m *Outgoing) (fitted s
 	target.Retention = m.retention
 	target.MayRename = m.ID == m.madeUpID
 	target.InTransaction = m.Staged
-	if m.batch {
-		body, err = b.batchBody(m, &target)
-		if err != nil {
-			return fitted, release, err
-		}
-	}
 	if cause := causeOf(ctx); cause != nil && m.ID == "" {
 		target.DeriveID = cause.deriver(route.Destination, m.Type, m.variant)
 	}
@@ -158,6 +152,12 @@ func (b *Bus) fit(ctx context.Context, route *send.Route, m *Outgoing) (fitted s
 	memory := b.fitting.Reservation()
 	defer memory.Release()
 	target.Reserve = reserveForSend(&memory)
+	if m.batch {
+		body, err = b.batchBody(ctx, m, &target)
+		if err != nil {
+			return fitted, release, err
+		}
+	}
 	if route.Foreign || m.plain {
 		err = b.databus.Plain(ctx, &fitted.Envelope, body, target)
 	} else {
