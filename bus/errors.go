@@ -2,7 +2,7 @@ package bus
 
 import (
 	"github.com/claimbus/claimbus/bus/internal/delivery"
-	"github.com/claimbus/claimbus/bus/internal/send"
+	"github.com/claimbus/claimbus/bus/internal/outage"
 	"github.com/claimbus/claimbus/bus/transport"
 )
 
@@ -21,9 +21,9 @@ var (
 	// ErrTooLarge means that user headers or an in-memory value are past a limit.
 	ErrTooLarge = transport.ErrTooLarge
 	// ErrPaused means that sending is paused.
-	ErrPaused = send.ErrPaused
+	ErrPaused = outage.ErrPaused
 	// ErrClosed means that the bus is closed.
-	ErrClosed = send.ErrClosed
+	ErrClosed = outage.ErrClosed
 )
 
 // Permanent marks a handler's error as one that no retry can cure. The message

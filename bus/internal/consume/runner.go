@@ -23,6 +23,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/claimbus/claimbus/bus/internal/outage"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/pause"
 )
@@ -175,18 +176,14 @@ func (r *runner) fetch(ctx context.Context) error {
 			continue
 		}
 		missing := errors.Is(err, transport.ErrNoRoute)
-		if !worked && time.Since(began) < openTimeout && !passing(err) && (!missing || r.NoDeclare) {
+		recoverable := outage.Transient(err) || errors.Is(err, transport.ErrLeaseLost) || missing && !r.NoDeclare
+		if !recoverable && !worked && time.Since(began) < openTimeout { // a mistake in the set-up
 			return err
 		}
 		declared = declared && !missing
 		r.Report(err)
 		_ = pause.For(ctx, pauses.NextBackOff())
 	}
-}
-
-// passing reports whether a failure to receive is no mistake in the set-up.
-func passing(err error) bool {
-	return transport.Temporary(err) || errors.Is(err, transport.ErrLeaseLost) || errors.Is(err, context.DeadlineExceeded)
 }
 
 func (r *runner) open(ctx context.Context, declared *bool) (transport.Receiver, error) {

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/bus/internal/outage"
 	"github.com/claimbus/claimbus/bus/internal/policy"
-	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus"
@@ -65,15 +65,8 @@ func classifyHandlerError(ctx context.Context, err error, m *databus.Message) *f
 	if errors.Is(err, ErrPermanent) {
 		return newFailure(policy.Permanent, err)
 	}
-	if isOutage(err) { // as the handler marked it, or from a send that it made
+	if outage.Is(err) { // as the handler marked it, or from a send that it made
 		return newFailure(policy.Unavailable, err)
 	}
 	return newFailure(policy.Failed, err)
-}
-
-// isOutage reports whether err is no fault of the message. Besides what passes
-// by itself, that is what an operator or the next process puts right.
-func isOutage(err error) bool {
-	return transport.Temporary(err) || errors.Is(err, transport.ErrDenied) ||
-		errors.Is(err, send.ErrPaused) || errors.Is(err, send.ErrClosed)
 }

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/claimbus/claimbus/bus/internal/outage"
 	"github.com/claimbus/claimbus/bus/internal/policy"
 	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/bus/internal/wire"
@@ -97,7 +98,7 @@ func (d *delivery) requeue(ctx context.Context, why string) (requeued bool, err 
 			undelayed = true
 			err = d.sendCopy(ctx, undelayed)
 		}
-		if err != nil && ctx.Err() == nil && !isOutage(err) && !errors.Is(err, transport.ErrNoRoute) {
+		if err != nil && ctx.Err() == nil && !outage.Is(err) && !errors.Is(err, transport.ErrNoRoute) {
 			refusal = err
 			return nil
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/claimbus/claimbus/bus/internal/outage"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/internal/ledger"
@@ -71,7 +72,7 @@ func (k *Keeper) cover(ctx context.Context, to Place) error {
 	} else {
 		err = k.claim(ctx, to, to)
 	}
-	if transient(err) {
+	if outage.Transient(err) {
 		return err
 	}
 	if err != nil {
@@ -83,7 +84,7 @@ func (k *Keeper) cover(ctx context.Context, to Place) error {
 
 func (k *Keeper) claim(ctx context.Context, to, queue Place) error {
 	reader, err := k.reader(ctx, queue)
-	if transient(err) {
+	if outage.Transient(err) {
 		k.coverLater(to)
 	}
 	return k.Ledger.ClaimMark(ctx, to.Destination, reader)
@@ -93,7 +94,7 @@ func (k *Keeper) coverTopic(ctx context.Context, topic Place) error {
 	queues, err := k.subscribers(ctx, topic.Address)
 	if err != nil {
 		broker, brokerErr := k.Broker(ctx, topic.Address)
-		if transient(err) || transient(brokerErr) {
+		if outage.Transient(err) || outage.Transient(brokerErr) {
 			k.coverLater(topic)
 		}
 		return k.Ledger.ExpectSubscriber(ctx, topic.Destination, broker)

@@ -133,7 +133,3 @@ func (k *Keeper) topicsOf(ctx context.Context, holder ledger.Holder) ([]databus.
 	k.topicMarks.Set(struct{}{}, topics)
 	return topics[holder], nil
 }
-
-func transient(err error) bool {
-	return errors.Is(err, transport.ErrUnavailable) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)
-}

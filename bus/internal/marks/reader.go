@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/claimbus/claimbus/bus/internal/outage"
 	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
@@ -66,7 +67,7 @@ func (r *Reader) Subscribed(ctx context.Context) error {
 	if err == nil {
 		err = r.claim(ctx, reader, r.topics())
 	}
-	if transient(err) {
+	if outage.Transient(err) {
 		return err
 	}
 	return nil

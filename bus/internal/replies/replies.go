@@ -22,7 +22,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/claimbus/claimbus/bus/internal/send"
+	"github.com/claimbus/claimbus/bus/internal/outage"
 	"github.com/claimbus/claimbus/bus/transport"
 )
 
@@ -47,7 +47,7 @@ func New(t transport.Transport, logger *slog.Logger) *Desk {
 
 // Close fails the calls that are left, and removes the queue.
 func (d *Desk) Close() {
-	d.end(send.ErrClosed)
+	d.end(outage.ErrClosed)
 	_ = d.opening.Acquire(context.Background(), 1) // an opening ends with life
 	defer d.opening.Release(1)
 	d.running.Wait()
@@ -77,7 +77,7 @@ func (d *Desk) currentQueue(ctx context.Context) (*queue, error) {
 	}
 	defer d.opening.Release(1)
 	if d.life.Err() != nil {
-		return nil, send.ErrClosed
+		return nil, outage.ErrClosed
 	}
 	if d.queue == nil || d.queue.life.Err() != nil {
 		d.queue = d.startQueue(host)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/bus/internal/budget"
+	"github.com/claimbus/claimbus/bus/internal/outage"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/pause"
 )
@@ -150,7 +151,7 @@ func (w *worker) try(r *Route) (obstacle error) {
 			continue
 		}
 		t.failed(err)
-		if err = t.remedy(err, declare); err != nil && !worthRepeating(err) {
+		if err = t.remedy(err, declare); err != nil && !outage.Transient(err) {
 			t.finish(err)
 			continue
 		}
@@ -161,11 +162,6 @@ func (w *worker) try(r *Route) (obstacle error) {
 	}
 	w.batch = again
 	return obstacle
-}
-
-// worthRepeating includes a try that ran out of time, as the send has its own.
-func worthRepeating(err error) bool {
-	return transport.Temporary(err) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)
 }
 
 // remedy removes the cause of a refusal where it can, and then returns nil.

@@ -29,12 +29,6 @@ import (
 	"github.com/claimbus/claimbus/internal/ledger"
 )
 
-// Why a bus may refuse a send.
-var (
-	ErrClosed = errors.New("the bus is closed")
-	ErrPaused = errors.New("sending is paused")
-)
-
 // Class separates recovery from ordinary traffic: each has its own queues and
 // its own memory budget, so that neither waits behind the other.
 type Class int

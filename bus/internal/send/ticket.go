@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/bus/internal/budget"
+	"github.com/claimbus/claimbus/bus/internal/outage"
 	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
@@ -115,7 +116,7 @@ func (t *Ticket) givenUp() error {
 	defer t.mu.Unlock()
 	ended := t.ctx.Err()
 	if ended == nil {
-		ended = ErrClosed
+		ended = outage.ErrClosed
 	}
 	obstacle := t.obstacle
 	if obstacle == nil && !t.inFlight {

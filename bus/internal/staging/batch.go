@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/claimbus/claimbus/bus"
+	"github.com/claimbus/claimbus/bus/internal/outage"
 	"github.com/claimbus/claimbus/bus/internal/queuetable"
 	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
@@ -124,12 +125,9 @@ func (b *batch) forward(ctx context.Context) []error {
 
 var errBehind = errors.New("an earlier message of its group was not sent")
 
-// outage reports whether err speaks of the destination, and not of one row.
-func outage(err error) bool {
-	return slices.ContainsFunc([]error{
-		bus.ErrUnavailable, bus.ErrOutcomeUnknown, bus.ErrDenied, bus.ErrNoRoute, bus.ErrPaused, bus.ErrClosed,
-		context.Canceled, context.DeadlineExceeded,
-	}, func(kind error) bool { return errors.Is(err, kind) })
+// ofDestination reports whether err speaks of the destination, and not of one row.
+func ofDestination(err error) bool {
+	return outage.Is(err) || outage.Transient(err) || errors.Is(err, bus.ErrNoRoute)
 }
 
 func (b *batch) settle(ctx context.Context, errs []error) error {
@@ -141,7 +139,7 @@ func (b *batch) settle(ctx context.Context, errs []error) error {
 			sent = append(sent, d)
 		case errors.Is(err, errBehind):
 			behind = append(behind, d)
-		case outage(err):
+		case ofDestination(err):
 			waiting = append(waiting, d)
 			obstacle = cmp.Or(obstacle, err)
 		default:

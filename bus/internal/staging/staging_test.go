@@ -89,7 +89,7 @@ func TestSettle(t *testing.T) {
 func TestRowWithoutAnAddressIsNotForwarded(t *testing.T) {
 	b := leased(t, 2)
 	delete(b.leased[0].Headers, toHeader)
-	if errs := b.forward(t.Context()); errs[0] == nil || outage(errs[0]) || errs[1] != nil {
+	if errs := b.forward(t.Context()); errs[0] == nil || ofDestination(errs[0]) || errs[1] != nil {
 		t.Errorf("got %v", errs)
 	}
 }
