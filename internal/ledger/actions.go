@@ -82,7 +82,8 @@ type Recorder struct {
 // StartAction records that an action begins. By defaults to user@host.
 func (l *Ledger) StartAction(ctx context.Context, a Action) *Recorder {
 	a.Time = time.Now().UTC()
-	a.By, a.Selection = clip(cmp.Or(a.By, whoAmI())), clip(a.Selection)
+	a.By = clip(cmp.Or(a.By, whoAmI()))
+	a.Selection = clip(a.Selection)
 	name := actionRoot + "/" + a.Time.Format(stampLayout) + "-" + strings.ToLower(rand.Text()[:10])
 	r := &Recorder{ledger: l, name: name, action: a}
 	r.save(ctx)
