@@ -10,10 +10,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/claimbus/claimbus/blobstore/memstore"
 	"github.com/claimbus/claimbus/bus/internal/marks"
 	"github.com/claimbus/claimbus/bus/memqueue"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/internal/ledger"
 )
 
 // scripted answers each batch with the next of its errors, and then takes all.
@@ -34,7 +36,7 @@ func (s *scripted) Send(_ context.Context, _ transport.Address, msgs []transport
 
 func newSender(t *testing.T, answers ...error) (*Sender, *scripted) {
 	broker := &scripted{Transport: memqueue.New(memqueue.Config{}), answers: answers}
-	s := New(t.Context(), Config{Transport: broker, Marks: marks.New(t.Context(), marks.Config{}), Logger: slog.New(slog.DiscardHandler), MaxSize: 1 << 20, Budget: 1 << 30})
+	s := New(t.Context(), Config{Transport: broker, Ledger: ledger.New(memstore.New(), nil), Marks: marks.New(t.Context(), marks.Config{}), Logger: slog.New(slog.DiscardHandler), MaxSize: 1 << 20, Budget: 1 << 30})
 	t.Cleanup(s.Wait)
 	return s, broker
 }
