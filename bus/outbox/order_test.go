@@ -124,7 +124,7 @@ func testOrderAfterLostLease(t *testing.T, open func() st.Database) {
 	hanging.broker.Record(t, "orders", func(string) error {
 		hang()
 		<-end
-		return nil
+		return transport.ErrDenied // what it accepted would be missing from the other broker
 	})
 	accepted := other.broker.Record(t, "orders", nil)
 	hanging.commitGrouped(numbered("a", 50)...)
