@@ -49,9 +49,16 @@ func testReplyFollowsCommit(t *testing.T, open func() st.Database) {
 	st.Eventually(t, "the row is gone", relayed)
 	stopRelay()
 
+	// A relay of version 1 forwards a row to "queue NAME", and declares that queue.
 	gone, tx := transport.NewReplyQueue(), db.Open(t)
 	st.Must(t, b.Reply(box.Within(ctx, tx), bus.ReplyAddress{Queue: gone, Token: "late"}, answer{}))
 	st.Must(t, tx.Commit())
+	var frame []byte
+	st.Must(t, db.QueryRowContext(ctx, "SELECT frame FROM claimbus_outbox_messages").Scan(&frame))
+	row, _, err := transport.Unframe(frame)
+	if err != nil || row.Headers["claimbus-to"] != "reply "+gone {
+		t.Errorf("the row has the headers %q, %v", row.Headers, err)
+	}
 	st.Background(t, box.Relay)
 	st.Eventually(t, "the late reply is dropped", relayed)
 	if _, err := b.Transport().Ready(ctx, gone); !errors.Is(err, transport.ErrNoRoute) {

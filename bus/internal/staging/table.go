@@ -57,6 +57,10 @@ type (
 // toHeader carries a row's address. The relay takes it off.
 const toHeader = wire.Prefix + "to"
 
+// replyKind stands for "queue" in the address of a reply. A relay of version 1
+// would declare the queue of a caller that has gone. It leaves such a row alone.
+const replyKind = "reply"
+
 // New checks the settings, and does no I/O.
 func New(b *bus.Bus, db *sql.DB, config Config) (*Table, error) {
 	config.TablePrefix = cmp.Or(config.TablePrefix, "claimbus_")
@@ -112,6 +116,9 @@ func (t *Table) NewRow(ctx context.Context, m bus.Staged) (Row, error) {
 	e.Headers = map[string]string{}
 	maps.Copy(e.Headers, m.Envelope.Headers)
 	e.Headers[toHeader] = m.To.String()
+	if e.Headers[wire.ReplyHeader] != "" || m.Destination == wire.Replies {
+		e.Headers[toHeader] = replyKind + " " + m.To.Name
+	}
 	row := Row{Frame: transport.Frame(&e), Queue: string(m.Destination), Group: e.Headers[transport.GroupHeader], HasBlobs: !m.Folder.IsZero()}
 	if !row.HasBlobs {
 		return row, nil
@@ -122,7 +129,7 @@ func (t *Table) NewRow(ctx context.Context, m bus.Staged) (Row, error) {
 // addressOf reads a row's address.
 func addressOf(e *transport.Envelope) (transport.Address, error) {
 	kind, name, _ := strings.Cut(e.Headers[toHeader], " ")
-	if kind != "queue" && kind != "topic" {
+	if kind != "queue" && kind != "topic" && kind != replyKind {
 		return transport.Address{}, errors.New("the row has no address")
 	}
 	return transport.Address{Name: name, Topic: kind == "topic"}, nil
