@@ -7,6 +7,7 @@ import (
 
 	"github.com/claimbus/claimbus/bus/internal/replies"
 	"github.com/claimbus/claimbus/bus/internal/send"
+	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus"
@@ -78,6 +79,17 @@ type Incoming struct {
 
 	items    []item
 	handling *handling
+}
+
+// BatchTypes returns the type of each item of a batch, and nil for any other message.
+func (m *Incoming) BatchTypes() (types []string) {
+	if m.Type != wire.BatchType {
+		return nil
+	}
+	for _, it := range m.items {
+		types = append(types, it.kind)
+	}
+	return types
 }
 
 func chain[M ~func(F) F, F any](middleware []M, innermost F) F {

@@ -153,3 +153,15 @@ func TestAFieldCanChangeBetweenBytesAndBlob(t *testing.T) {
 		})
 	}
 }
+
+func TestAnEnvelopeThatSharesAMemberIsNotTakenForItsMessage(t *testing.T) {
+	type Order struct{ ID, OrderID, Message string }
+	event := transport.Envelope{Body: []byte(`{"id":"e","detail-type":"Order","source":"shop","detail":{"orderId":"A-7"}}`)}
+	foreigntest.Deliver[Order](t, foreigntest.With(), event).Dead(t, "EventBridge")
+	whole := foreigntest.Deliver[struct{ Detail Order }](t, foreigntest.With(), event).Handled(t)
+	if whole.Body.Detail.OrderID != "A-7" {
+		t.Errorf("got %+v", whole.Body)
+	}
+	notification := transport.Envelope{Body: []byte(`{"Type":"Notification","MessageId":"m","TopicArn":"t","Message":"{}"}`)}
+	foreigntest.Deliver[Order](t, foreigntest.With(), notification).Dead(t, "raw message delivery")
+}

@@ -50,9 +50,13 @@ func (in *Inbox) keyOf(m *bus.Incoming) (key, error) {
 	if len(id) > longestID {
 		id = digest(id, "") // an index takes no long keys
 	}
+	kind := m.Type
+	if types := m.BatchTypes(); types != nil { // every batch has the same type of its own
+		kind = fmt.Sprintf("%s %q", kind, types)
+	}
 	// A queue has one name here, however its endpoint wrote it.
 	route, err := in.bus.Transport().Route(transport.Address{Name: m.Queue})
-	return key{endpoint: route.Name, id: id, kind: m.Type, topic: m.Topic}, err
+	return key{endpoint: route.Name, id: id, kind: kind, topic: m.Topic}, err
 }
 
 const longestID = 1024

@@ -32,6 +32,7 @@ func TestInbox(t *testing.T) {
 		"Window":               testWindow,
 		"Outage":               testOutage,
 		"TypesAndTopics":       testTypesAndTopics,
+		"BatchesOfOtherTypes":  testBatchesOfOtherTypes,
 		"ConcurrentTypes":      testConcurrentTypes,
 		"RowsWithoutAType":     testRowsWithoutAType,
 		"NoID":                 testNoID,

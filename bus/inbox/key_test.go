@@ -114,3 +114,16 @@ func testNoID(t *testing.T, open func() st.Database) {
 		}
 	}
 }
+
+func testBatchesOfOtherTypes(t *testing.T, open func() st.Database) {
+	type Shipped struct{ N int }
+	f := newFixture(t, open(), nil, inbox.Config{})
+	ep := f.bus.Endpoint("billing", bus.EndpointConfig{Middleware: []bus.HandleMiddleware{f.Middleware}})
+	bus.HandleRaw(ep, func(ctx context.Context, _ *bus.Message[[]byte]) error { return effect(ctx) })
+	st.Background(t, ep.Run)
+	for _, item := range []any{st.Order{}, Shipped{}, Shipped{}} {
+		st.Must(t, st.Sent(f.bus.SendBatch(t.Context(), "billing", []any{item}, bus.WithID("order-1042"))))
+	}
+	st.Eventually(t, "all three are settled", func() bool { return ep.Stats().Handled == 3 })
+	f.want("effects", 2)
+}

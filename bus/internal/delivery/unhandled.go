@@ -23,7 +23,7 @@ func (d *delivery) unwantedEvent() error {
 		return nil
 	}
 	if !d.Handlers.Reads(databus.Topic(topic)) {
-		return fmt.Errorf("%w the topic %q, but its queue is still subscribed", errNotListed, topic)
+		return fmt.Errorf("%w the topic %q; add it to Topics before a replay", errNotListed, topic)
 	}
 	return d.Handlers.Find(topic, d.envelope.Type)
 }

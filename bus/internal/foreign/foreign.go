@@ -24,29 +24,45 @@ const MaxName = 255
 
 // Format is an envelope that is a JSON object round a message.
 type Format struct {
-	name, resolver string
-	mediaType      string   // what the content types of all its encodings start with
-	required       []string // members that every envelope has
-	hints          []string // one is in every envelope, so most other bodies need no parsing
-	telling        []string // members that only a struct meant for the envelope has
+	name, advice string
+	mediaType    string   // what the content types of all its encodings start with
+	required     []string // members that every envelope has
+	hints        []string // one is in every envelope, so most other bodies need no parsing
+	telling      []string // members that only a struct meant for the envelope has
 }
 
 // The formats that have a resolver.
 var (
 	CloudEvents = Format{
-		name: "a CloudEvent", resolver: "cloudevents.Resolver", mediaType: "application/cloudevents",
+		name: "a CloudEvent", advice: "add cloudevents.Resolver to Config.Resolvers", mediaType: "application/cloudevents",
 		required: []string{"specversion", "id", "source", "type"}, telling: []string{"specversion", "data", "data_base64"},
 		hints: []string{"pecversion", "pecVersion"},
 	}
 	MassTransit = Format{
-		name: "a MassTransit envelope", resolver: "masstransit.Resolver", mediaType: "application/vnd.masstransit",
+		name: "a MassTransit envelope", advice: "add masstransit.Resolver to Config.Resolvers", mediaType: "application/vnd.masstransit",
 		required: []string{"messageType", "message"}, telling: []string{"messageType", "message"},
 		hints: []string{`"urn:message:`},
 	}
 )
 
+// The formats that have none, and that are only recognized.
+var (
+	eventBridge = Format{
+		name: "an EventBridge event", advice: "give the struct a Detail field, or have the rule pass on only $.detail",
+		required: []string{"detail-type", "source", "detail"}, telling: []string{"detail", "detail-type"},
+		hints: []string{`"detail-type"`},
+	}
+	notification = Format{
+		name: "an SNS notification", advice: "turn on raw message delivery, or give the struct a TopicArn field",
+		required: []string{"Type", "MessageId", "TopicArn", "Message"}, telling: []string{"TopicArn"},
+		hints: []string{`"TopicArn"`},
+	}
+)
+
 // Labels reports whether a media type is of this format, in any encoding.
-func (f Format) Labels(mediaType string) bool { return strings.HasPrefix(mediaType, f.mediaType) }
+func (f Format) Labels(mediaType string) bool {
+	return f.mediaType != "" && strings.HasPrefix(mediaType, f.mediaType)
+}
 
 // Fits reports whether a body has the members of this format. It is for brokers
 // such as SQS, whose messages have no content type.
@@ -69,12 +85,12 @@ func CheckBare(e *transport.Envelope, t reflect.Type) error {
 	if t == nil || t.Kind() != reflect.Struct || t.NumField() == 0 || jsontype.DecodesItself(t) {
 		return nil
 	}
-	for _, f := range []Format{CloudEvents, MassTransit} {
+	for _, f := range []Format{CloudEvents, MassTransit, eventBridge, notification} {
 		if !f.Labels(MediaType(e)) && !f.Fits(e.Body) {
 			continue
 		}
 		if !slices.ContainsFunc(f.telling, func(member string) bool { return HasField(t, member) }) {
-			return fmt.Errorf("%w: it is %s, not %v; add %s to Config.Resolvers", databus.ErrWrongType, f.name, t, f.resolver)
+			return fmt.Errorf("%w: it is %s, not %v; %s", databus.ErrWrongType, f.name, t, f.advice)
 		}
 	}
 	return nil
