@@ -22,9 +22,11 @@ import (
 // [Message.Reply]. Either may be of any size. A Blob in the reply can be opened
 // for six hours.
 //
-// It waits until ctx ends, and a deadline becomes the request's TTL. It fails at
-// once, with a [NoReplyError], when it is known that no reply will come. If the
-// request may have been handled all the same, the error matches [ErrOutcomeUnknown].
+// It waits until ctx ends, and a deadline becomes the request's TTL. A delay that
+// outlasts the deadline is refused.
+//
+// It fails at once, with a [NoReplyError], when it is known that no reply will come.
+// If the request may have been handled all the same, the error matches [ErrOutcomeUnknown].
 //
 // In a handler, pass the handler's context, so that the request cannot deadlock.
 // It is refused inside an outbox's or inbox's transaction; see [Bus.Via].
@@ -74,6 +76,7 @@ var (
 	errInTransaction = errors.New("a request cannot be made inside an outbox's or inbox's transaction, which its reply would have to wait for: " +
 		"make it before the transaction or, if its handler needs nothing that the transaction holds, with b.Via(ctx, nil)")
 	errOwnGroup = errors.New("the request would wait in its ordered group behind the message whose handler waits for it: leave out WithGroup, or use another group")
+	errDueLate  = errors.New("the request would be due only after its deadline: shorten WithDelay, or wait longer")
 	errTooDeep  = fmt.Errorf("%d handlers already wait for this request, one for the next, which is the limit", wire.MaxDepth)
 )
 
@@ -121,11 +124,14 @@ var errUnanswered = mark(errors.New("it was sent, and no reply has come"), ErrOu
 // say which handlers wait for the request.
 func (b *Bus) admitRequest(ctx context.Context, route *send.Route, m *Outgoing) (map[string]string, error) {
 	headers, handling := map[string]string{}, handlingOf(ctx)
+	deadline, hasDeadline := ctx.Deadline()
 	switch {
 	case b.config.NoDeclare && !b.config.DeclareReplyQueue:
 		return nil, errNoReplyQueue
 	case b.stageOf(ctx) != nil || replies.IsInTransaction(ctx):
 		return nil, errInTransaction
+	case hasDeadline && m.Delay > 0 && m.Delay >= time.Until(deadline):
+		return nil, errDueLate
 	case handling == nil:
 		return headers, nil
 	}

@@ -182,6 +182,19 @@ func TestDeadlineIsTheRequestsTTL(t *testing.T) {
 	})
 }
 
+func TestRequestDueAfterItsDeadlineIsRefused(t *testing.T) {
+	withReplies(t, func(w replyWorld) {
+		b := w.open(bus.Config{})
+		serve(w.world, b, bus.EndpointConfig{}, echo)
+		_, err := bus.Request[Note](w.within(time.Minute), b, "work", Note{}, bus.WithDelay(time.Hour))
+		equal(w.world, fmt.Sprint(err), strings.Contains(fmt.Sprint(err), "after its deadline"), true)
+		equal(w.world, "sent", len(w.queues.sent.all()), 0)
+
+		_, err = bus.Request[Note](w.within(time.Minute), b, "work", Note{}, bus.WithDelay(time.Second))
+		w.must(err)
+	})
+}
+
 func TestReplyLater(t *testing.T) {
 	withReplies(t, func(w replyWorld) {
 		server, client := w.open(bus.Config{}), w.open(bus.Config{})
