@@ -39,8 +39,8 @@ func (t *Transport) Depth(ctx context.Context, queue string) (transport.Depth, e
 	switch total := properties.ApproximateMessagesCount; {
 	case total == nil:
 	case d.Waiting == maxBatch:
-		d.Waiting = max(d.Waiting, int64(*total))
-	case int64(*total) <= d.Waiting: // none is hidden
+		d.Waiting = max(d.Waiting, *total)
+	case *total <= d.Waiting: // none is hidden
 		d.Delayed = 0
 		d.InFlight = 0
 	}
