@@ -32,6 +32,7 @@ type commands struct {
 	Erase       eraseCommand       `cmd:"" help:"Delete all that the store has of some messages, now."`
 	Marks       marksCommands      `cmd:"" help:"Work with the marks that keep blobs for readers."`
 	Keys        keysCommands       `cmd:"" help:"Make and rotate encryption keys."`
+	Console     consoleCommand     `cmd:"" help:"Serve the web console."`
 	Status      statusCommand      `cmd:"" help:"Show backlogs, dead letters, stored bytes and the janitor's last run."`
 	Queues      queuesCommand      `cmd:"" help:"Show what is in each queue, and who reads it."`
 	Usage       usageCommand       `cmd:"" help:"Show what fills the store, and when it will be freed."`

@@ -82,7 +82,7 @@ type Recorder struct {
 // StartAction records that an action begins. By defaults to user@host.
 func (l *Ledger) StartAction(ctx context.Context, a Action) *Recorder {
 	a.Time = time.Now().UTC()
-	a.By = clip(cmp.Or(a.By, whoAmI()))
+	a.By = clip(cmp.Or(a.By, LocalUser()))
 	a.Selection = clip(a.Selection)
 	name := actionRoot + "/" + a.Time.Format(stampLayout) + "-" + strings.ToLower(rand.Text()[:10])
 	r := &Recorder{ledger: l, name: name, action: a}
@@ -90,7 +90,8 @@ func (l *Ledger) StartAction(ctx context.Context, a Action) *Recorder {
 	return r
 }
 
-func whoAmI() string {
+// LocalUser names this process's user, as user@host.
+func LocalUser() string {
 	name := "uid " + strconv.Itoa(os.Getuid()) // a container's user may have no name
 	if current, err := user.Current(); err == nil {
 		name = current.Username
