@@ -16,8 +16,7 @@ type reading struct {
 // chart is a line, drawn in a box of 1000 by 100 that the page stretches.
 type chart struct {
 	Title, Tone string
-	Summary     string // for those who cannot see it
-	Latest      string
+	Summary     string   // for those who cannot see it
 	Y, X        []string // labels, from the top and from the left
 	Line, Area  string   // SVG paths
 	End         string
@@ -44,7 +43,7 @@ var (
 // ceiling is a round number of at least n, whose half is round too.
 func (u unit) ceiling(n int64) int64 {
 	for scale := 1.0; ; scale *= u.base {
-		for _, step := range []float64{2, 4, 6, 10, 20, 40, 60, 100, 200, 400, 600, 1000} {
+		for _, step := range []float64{2, 4, 6, 10, 20, 40, 60, 80, 120, 160, 200, 300, 400, 600, 800, 1000} {
 			if top := step * scale; top >= float64(n) {
 				return int64(min(top, math.MaxInt64/2))
 			}
@@ -79,9 +78,11 @@ func drawChart(title, tone string, u unit, readings []reading) chart {
 	c.Line = "M" + strings.Join(points, "L")
 	c.Area = c.Line + "V100H0Z"
 	c.End = "M" + points[len(points)-1] + "h0"
-	c.Latest = u.format(last.value)
-	c.Summary = fmt.Sprintf("%s: from %s on %s to %s, and at most %s.", title, u.format(first.value), utc(first.time), c.Latest, u.format(highest))
+	c.Summary = fmt.Sprintf("%s: from %s on %s to %s, and at most %s.", title, u.format(first.value), utc(first.time), u.format(last.value), u.format(highest))
 	c.Y = []string{u.format(top), u.format(top / 2), "0"}
+	if highest == 0 {
+		c.Y = []string{"", "", "0"}
+	}
 	layout := "2 Jan"
 	if span < 72*time.Hour {
 		layout = "Mon 15:04"

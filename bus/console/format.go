@@ -20,7 +20,7 @@ var formats = template.FuncMap{
 	"number":   number,
 	"count":    count,
 	"bytes":    byteSize,
-	"ago":      humanize.Time,
+	"ago":      ago,
 	"utc":      utc,
 	"rate":     rate,
 	"rates":    rates,
@@ -50,10 +50,21 @@ func count(n any, noun string) string {
 
 func byteSize(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
 
+func ago(t time.Time) string {
+	if time.Since(t).Abs() < 5*time.Second {
+		return "just now"
+	}
+	return humanize.Time(t)
+}
+
 func utc(t time.Time) string { return t.UTC().Format("2 Jan 2006, 15:04:05 UTC") }
 
+// rate shows a dash for zero, which an instance also reports until it has measured one.
 func rate(perSecond float64) string {
-	if perSecond > 0 && perSecond < 1 {
+	if perSecond == 0 {
+		return "–"
+	}
+	if perSecond < 1 {
 		return humanize.FtoaWithDigits(max(perSecond*60, 0.1), 1) + "/min"
 	}
 	return humanize.CommafWithDigits(perSecond, 1) + "/s"

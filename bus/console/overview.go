@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/claimbus/claimbus/bus/console/internal/index"
@@ -55,6 +56,9 @@ func (c *Console) readSystem(topics ...ops.Topic) systemPage {
 		if found.Severity == ops.Alert {
 			shown.Tone = "bad"
 			p.Alerts++
+		}
+		if strings.Contains(found.Fix, "claimbus dead analyze") { // which the console does itself
+			shown.Fix = "open them by cause, fix it, and then replay or archive them"
 		}
 		if topics == nil {
 			shown.Link = pageAbout(found)

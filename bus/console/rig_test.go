@@ -19,9 +19,11 @@ import (
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/console"
 	"github.com/claimbus/claimbus/bus/deadletter"
-	_ "github.com/claimbus/claimbus/bus/memqueue"
+	"github.com/claimbus/claimbus/bus/memqueue"
 	"github.com/claimbus/claimbus/bus/ops"
+	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus"
+	"github.com/claimbus/claimbus/internal/ledger"
 	"github.com/claimbus/claimbus/internal/testrig/clitest"
 )
 
@@ -38,6 +40,7 @@ type Order struct {
 type system struct {
 	*testing.T
 	bus     *bus.Bus
+	broker  *flakyBroker
 	url     string
 	user    atomic.Pointer[console.User]
 	mended  atomic.Bool
@@ -51,15 +54,39 @@ func check(t testing.TB, err error) {
 	}
 }
 
-func newSystem(t *testing.T, configure ...func(*bus.Config)) *system {
-	config := bus.Config{TransportURL: "mem://", StoreURL: "mem://", Logger: slog.New(slog.DiscardHandler)}
-	for _, change := range configure {
-		change(&config)
+// flakyBroker takes no message while it is down.
+type flakyBroker struct {
+	*memqueue.Transport
+	down atomic.Bool
+}
+
+func (f *flakyBroker) Send(ctx context.Context, to transport.Address, msgs []transport.Outgoing, errs []error) {
+	if !f.down.Load() {
+		f.Transport.Send(ctx, to, msgs, errs)
+		return
 	}
-	b, err := bus.Open(t.Context(), config)
+	for i := range errs {
+		errs[i] = transport.ErrUnavailable
+	}
+}
+
+// putLetter stores a letter that no endpoint made, and returns its key.
+func (s *system) putLetter(letter ledger.Letter, e *databus.Envelope) string {
+	s.Helper()
+	key := ledger.LetterKey{Identity: ledger.Identify(databus.Queue(letter.Queue), e, 0)}
+	check(s, ledger.Of(s.bus.DataBus()).PutLetter(s.Context(), key, letter, e))
+	return key.String()
+}
+
+func newSystem(t *testing.T) *system {
+	broker := &flakyBroker{Transport: memqueue.New(memqueue.Config{})}
+	b, err := bus.Open(t.Context(), bus.Config{Transport: broker, StoreURL: "mem://", Logger: slog.New(slog.DiscardHandler)})
 	check(t, err)
-	t.Cleanup(func() { _ = b.Close() })
-	s := &system{T: t, bus: b}
+	t.Cleanup(func() {
+		broker.down.Store(false) // or closing waits for it
+		_ = b.Close()
+	})
+	s := &system{T: t, bus: b, broker: broker}
 	s.user.Store(&operator)
 
 	endpoint := b.Endpoint("billing", bus.EndpointConfig{Breaker: bus.BreakerConfig{Ratio: 1}})

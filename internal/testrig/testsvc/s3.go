@@ -28,7 +28,13 @@ func MinIO(t testing.TB) *S3 {
 	if s := namedS3(t, "CLAIMBUS_TEST_MINIO"); s != nil {
 		return s
 	}
-	bin, dir := Conda(t, "minio-2025.01.20", "minio-server=2025.01.20"), t.TempDir()
+	return MinIOIn(t, t.TempDir())
+}
+
+// MinIOIn starts a MinIO server whose buckets are the folders in dir/data.
+func MinIOIn(t testing.TB, dir string) *S3 {
+	t.Helper()
+	bin := Conda(t, "minio-2025.01.20", "minio-server=2025.01.20")
 	address := Address(Port(t))
 	s := localS3(address)
 	s.run(func() *Process {

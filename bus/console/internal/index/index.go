@@ -5,7 +5,7 @@
 // those that are gone. Passes run in the background, one at a time, and only when
 // somebody looks. What is read so far can be searched while a pass runs.
 //
-// A [Letter] never changes once it is made, nor does a slice that [Index.Letters]
+// What a search reads of a [Letter] never changes, nor does a slice that [Index.Letters]
 // has returned, so readers need no lock. Memory is bounded whatever the letters
 // say: see the limits below.
 package index
@@ -15,7 +15,6 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -49,7 +48,9 @@ type Index struct {
 
 	mu       sync.Mutex
 	byKey    map[string]*slot
-	sorted   []*Letter // nil after a change
+	sorted   []*Letter
+	added    []*Letter // since sorted was made
+	changed  bool      // likewise
 	causes   map[deadletter.Cause]*sharedCause
 	textSize int
 	progress Progress
@@ -128,19 +129,33 @@ func (x *Index) Progress() Progress {
 func (x *Index) Letters() ([]*Letter, Progress) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if x.sorted == nil {
-		x.sorted = make([]*Letter, 0, len(x.byKey))
-		for s := range maps.Values(x.byKey) {
-			x.sorted = append(x.sorted, s.letter)
-		}
-		slices.SortFunc(x.sorted, func(a, b *Letter) int {
-			if a.died != b.died {
-				return cmp.Compare(b.died, a.died)
-			}
-			return cmp.Compare(a.Key, b.Key)
-		})
+	if x.changed {
+		x.sorted = merge(x.sorted, x.added)
+		x.added = nil
+		x.changed = false
 	}
 	return x.sorted, x.progress
+}
+
+// merge makes a new slice without the letters that were removed. It sorts only
+// those that were added, so that one more letter does not slow a page.
+func merge(sorted, added []*Letter) []*Letter {
+	slices.SortFunc(added, newestFirst)
+	merged := make([]*Letter, 0, len(sorted)+len(added))
+	for _, next := range added {
+		before, _ := slices.BinarySearchFunc(sorted, next, newestFirst)
+		merged = append(merged, sorted[:before]...)
+		merged = append(merged, next)
+		sorted = sorted[before:]
+	}
+	return slices.DeleteFunc(append(merged, sorted...), func(l *Letter) bool { return l.removed })
+}
+
+func newestFirst(a, b *Letter) int {
+	if a.died != b.died {
+		return cmp.Compare(b.died, a.died)
+	}
+	return cmp.Compare(a.Key, b.Key)
 }
 
 // Forget drops a letter that the caller has removed from the store.
@@ -284,7 +299,8 @@ func (x *Index) add(letter *Letter, cause deadletter.Cause) {
 	}
 	x.textSize += letter.textSize()
 	x.byKey[letter.Key] = &slot{letter: letter, pass: x.pass}
-	x.sorted = nil
+	x.added = append(x.added, letter)
+	x.changed = true
 }
 
 func (x *Index) remove(key string) {
@@ -299,5 +315,6 @@ func (x *Index) remove(key string) {
 	}
 	x.textSize -= s.letter.textSize()
 	delete(x.byKey, key)
-	x.sorted = nil
+	s.letter.removed = true
+	x.changed = true
 }

@@ -32,6 +32,7 @@ type Letter struct {
 	Attempts          int32
 
 	shortened bool
+	removed   bool  // guarded by the index's lock
 	died      int64 // in Unix microseconds
 	read      int64 // in Unix nanoseconds, by our clock
 	modified  int64 // in Unix nanoseconds, by the store's clock
