@@ -108,7 +108,7 @@ func placeOrder(ctx context.Context, b *bus.Bus, n int) error {
 		messages["invoices"] = ReadInvoice{Pages: 1 + n/10%5, Scan: databus.FromReader(io.LimitReader(rand.Reader, 2<<20))}
 	}
 	if n < backlog && n%16 == 0 {
-		messages["shiping"] = ship // a sender's typo, so nobody reads this queue
+		messages["shiping"] = ship //nolint:misspell // a sender's typo, so nobody reads this queue
 	}
 	for queue, message := range messages {
 		_, err := b.Send(ctx, queue, message, bus.WithID(fmt.Sprintf("%s-%d", queue, order)),
