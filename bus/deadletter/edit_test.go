@@ -63,6 +63,7 @@ func editInvoice(f fixture, cipher codec.Cipher) {
 		bus.WithID("a"), bus.WithCorrelationID("c"), bus.WithHeader("tenant", "wrong"), bus.WithHeader("stale", "x"))
 	f.must(err)
 	time.Sleep(time.Second)
+	synctest.Wait()
 	key := f.list(filter{})[0].Key
 	m, err := f.box.Show(ctx, key)
 	f.must(err)
@@ -83,6 +84,7 @@ func editInvoice(f fixture, cipher codec.Cipher) {
 	f.wantIDs(filter{}, "a")
 	f.equal("edited", f.done(f.box.Edit(ctx, b, key, edit, options{By: "on-call"})), 1)
 	time.Sleep(time.Second)
+	synctest.Wait()
 
 	f.equal("handled", handled, []string{"a issued c map[tenant:right] 9007199254740993 3 true"})
 	f.wantIDs(filter{})

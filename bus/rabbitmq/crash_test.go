@@ -227,8 +227,19 @@ func testDeadQueue(f *fixture, broker *testsvc.RabbitMQ) {
 	q := transport.Address{Name: uniqueName()}
 	f.must(tr.Declare(f.ctx, q.Name, nil))
 	broker.LoseQueues(f, q.Name)
+	var sends sync.WaitGroup
+	defer sends.Wait()
+	sender := f.open()
+	sending, giveUp := context.WithCancel(f.ctx)
+	sends.Go(func() {
+		if err := send(sending, sender, q, message(1))[0]; err == nil || !strings.Contains(err.Error(), "does not answer") {
+			f.Errorf("the send gave %v", err)
+		}
+	})
 	_, receiving := tr.OpenReceiver(f.ctx, q.Name, 1)
 	_, counting := tr.Ready(f.ctx, q.Name)
+	f.eventually("a sender notices", func() bool { return sender.Ping(f.ctx) != nil })
+	giveUp()
 	for _, err := range []error{receiving, counting, tr.Ping(f.ctx)} {
 		if f.wantError(err, transport.ErrUnavailable); !strings.Contains(err.Error(), q.Name) {
 			f.Errorf("the error does not name the queue: %v", err)

@@ -23,7 +23,27 @@ func (t *Transport) Send(ctx context.Context, to transport.Address, msgs []trans
 	case slices.ContainsFunc(msgs, func(m transport.Outgoing) bool { return m.Delay > 0 }):
 		t.sendByStep(ctx, to, msgs, errs)
 	default:
-		t.publish(ctx, to, msgs, errs)
+		t.sendNow(ctx, to, msgs, errs)
+	}
+}
+
+// sendNow has no other queue to turn to, so it goes on trying one that is silent.
+// It only finds that out, for Ping and for the sender's error.
+func (t *Transport) sendNow(ctx context.Context, to transport.Address, msgs []transport.Outgoing, errs []error) {
+	slow := time.AfterFunc(slowAnswer, func() {
+		if errors.Is(t.probe(ctx, to.Name), errSilent) {
+			_ = t.silent.add(to.Name)
+		}
+	})
+	t.publish(ctx, to, msgs, errs)
+	if slow.Stop() {
+		return
+	}
+	silence := t.silent.check(to.Name)
+	for i, err := range errs {
+		if err != nil && silence != nil {
+			errs[i] = fmt.Errorf("%w (%w)", err, silence)
+		}
 	}
 }
 

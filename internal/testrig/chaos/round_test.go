@@ -209,6 +209,7 @@ func (r *round) count(f fact) int {
 func (r *round) awaitAccepted(total int) {
 	total += r.extra
 	if !r.await(2*time.Millisecond, func() int { return total - r.count(accepted) }) {
+		r.readLetters()
 		r.report(r.check(false))
 		r.Fatalf("sending is stuck at %d of %d messages", r.count(accepted), total)
 	}

@@ -3,10 +3,14 @@
 package chaos
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"time"
 
+	"github.com/claimbus/claimbus/bus"
+	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/testrig/faultproxy"
 	"github.com/claimbus/claimbus/internal/testrig/testsvc"
 )
@@ -71,6 +75,7 @@ func newQueueFaults(nodes []*testsvc.RabbitMQ) []fault {
 		restart := killSoon(dice)
 		return func() {
 			restart()
+			r.deleteIfDead(s.queue())
 			r.serve(s)
 		}
 	}
@@ -86,6 +91,26 @@ func newQueueFaults(nodes []*testsvc.RabbitMQ) []fault {
 		{"kill brokers just after a delay queue is made", alone, afterDelayQueue},
 	}
 }
+
+// deleteIfDead does what the driver's error asks of an operator. RabbitMQ can be
+// left with a queue that never answers, and only a person knows that no node is
+// down. If it had confirmed a message, the checker finds that lost.
+func (r *round) deleteIfDead(queue string) {
+	for range 2 {
+		_, err := r.operator.Transport().Ready(r.Context(), queue)
+		for tries := 0; errors.Is(err, bus.ErrUnavailable) && !isSilence(err) && tries < 60; tries++ {
+			time.Sleep(time.Second) // for the operator's own connection
+			_, err = r.operator.Transport().Ready(r.Context(), queue)
+		}
+		if err == nil || errors.Is(err, bus.ErrNoRoute) {
+			return
+		}
+	}
+	err := r.operator.Transport().(transport.Remover).Remove(r.Context(), queue)
+	r.Logf("deleted %s, which did not survive (%v)", queue, err)
+}
+
+func isSilence(err error) bool { return strings.Contains(err.Error(), "does not answer") }
 
 // repeatedCuts cuts the broker and the store together, each time that one
 // message's handler has begun. No process ends, so it must not count as crashing.
