@@ -312,3 +312,32 @@ func TestABacklogIsFetchedSideBySide(t *testing.T) {
 		equal(w, "handled", c.Stats().Handled, 2010)
 	})
 }
+
+// slowToRefuse takes ten seconds to say that a queue is missing.
+type slowToRefuse struct{ transport.Transport }
+
+func (s slowToRefuse) OpenReceiver(context.Context, string, int) (transport.Receiver, error) {
+	return slowRefusal{}, nil
+}
+
+type slowRefusal struct{ transport.Receiver }
+
+func (slowRefusal) Receive(context.Context, int) ([]*transport.Delivery, error) {
+	time.Sleep(10 * time.Second)
+	return nil, transport.ErrNoRoute
+}
+
+func (slowRefusal) Close() error { return nil }
+
+func TestRunReportsAMistakeThatTheBrokerIsSlowToName(t *testing.T) {
+	simply(t, func(w *world) {
+		w.broker.Transport = slowToRefuse{w.broker.Transport}
+		ep := w.open(bus.Config{NoDeclare: true}).Endpoint("work", bus.EndpointConfig{})
+		bus.Handle(ep, ignore[Note])
+		brief, cancel := context.WithTimeout(ctx, time.Hour)
+		defer cancel()
+		if err := ep.Run(brief); !errors.Is(err, bus.ErrNoRoute) {
+			w.Fatal(err)
+		}
+	})
+}

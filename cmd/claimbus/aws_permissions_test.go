@@ -214,7 +214,17 @@ func (d *deployment) spool() (closeSpool func()) {
 	b.Pause()
 	s.send(b, d.queue, scanned("spooled"))
 	b.Resume()
-	return func() { s.must(b.Close()) }
+	return func() {
+		// Its message is handled a moment before its row is deleted.
+		db, err := sql.Open("sqlite", d.spoolFile)
+		s.must(err)
+		defer db.Close()
+		clitest.Eventually(d.t, "the spool to be empty", func() bool {
+			var rows int
+			return db.QueryRow("SELECT count(*) FROM claimbus_outbox_messages").Scan(&rows) == nil && rows == 0
+		})
+		s.must(b.Close())
+	}
 }
 
 func (d *deployment) tendLetters() {

@@ -209,7 +209,8 @@ func (s site) examine() {
 	s.Run(0, "doctor", "--timeout", "2m").Says("ok       round trip", "ok       queue "+queue, "warning  marks", "Fix:", "ok       deleting")
 	for _, key := range keys() {
 		// The turn of an hour leaves an empty hold for the janitor.
-		if strings.Contains(key, "doctor") && !strings.HasPrefix(key, "holds/") {
+		// The store's ID comes from its path, which has this test's name.
+		if strings.Contains(key, "doctor") && !strings.HasPrefix(key, "holds/") && !strings.HasPrefix(key, "marks/stores/") {
 			s.T.Errorf("it left %s", key)
 		}
 	}

@@ -165,10 +165,13 @@ func (r *runner) fetch(ctx context.Context) error {
 			received, err = s.receive()
 			proven.Stop()
 			r.sessions.Go(s.drain)
-			if received || time.Since(opened) > longestPause {
-				worked = true
+			lasted := time.Since(opened) > longestPause
+			if received || lasted {
 				pauses.Reset()
 			}
+			// A refusal may be slow to come, so time alone proves nothing against one.
+			refused := errors.Is(err, transport.ErrNoRoute) || errors.Is(err, transport.ErrDenied) || errors.Is(err, errors.ErrUnsupported)
+			worked = worked || received || lasted && !refused
 		}
 		stopped := on.Err() != nil
 		release()

@@ -12,9 +12,10 @@ import (
 func (t *Table) Run(ctx context.Context) error {
 	var announcing sync.WaitGroup
 	defer announcing.Wait()
-	ctx, stop := context.WithCancel(ctx)
+	// The last sign must follow the relay's last batch, or it would count that as waiting.
+	relaying, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
-	announcing.Go(func() { t.announce(ctx) })
+	announcing.Go(func() { t.announce(relaying) })
 	return t.Relay(ctx)
 }
 
