@@ -18,8 +18,8 @@ const (
 
 // implied are the packages that a block may use with no import.
 var implied = []string{
-	"context", "database/sql", "errors", "fmt", "io", "log", "log/slog", "net/http", "os", "os/signal", "strings", "syscall", "time",
-	module + "/blobstore", module + "/bus", module + "/bus/deadletter", module + "/databus", module + "/databus/janitor",
+	"context", "database/sql", "errors", "fmt", "io", "log", "log/slog", "net/http", "os", "os/signal", "strings", "syscall", "testing", "time",
+	module + "/blobstore", module + "/bus", module + "/bus/bustest", module + "/bus/deadletter", module + "/databus", module + "/databus/janitor",
 }
 
 var (
