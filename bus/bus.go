@@ -35,7 +35,6 @@ import (
 // concurrent use.
 type Bus struct {
 	config    Config
-	caps      transport.Caps
 	owned     []io.Closer
 	databus   *databus.DataBus
 	replies   *replies.Desk
@@ -101,7 +100,6 @@ func (b *Bus) connect(ctx context.Context) (err error) {
 		}
 		b.owned = append(b.owned, c.Transport)
 	}
-	b.caps = c.Transport.Caps()
 	if c.Store == nil {
 		c.Store, err = blobstore.Open(ctx, c.StoreURL)
 		if err != nil {

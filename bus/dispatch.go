@@ -186,7 +186,7 @@ func (b *Bus) admitSend(ctx context.Context, m *Outgoing) (*send.Route, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := m.checkFor(route, b.caps); err != nil {
+	if err := m.checkFor(route); err != nil {
 		return nil, err
 	}
 	if m.stage != nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/deadletter"
+	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/databus/janitor"
 )
 
@@ -190,5 +192,31 @@ func TestOptionsThatOtherSoftwareWouldIgnoreAreRefused(t *testing.T) {
 		equal(w, "ready early", w.ready(), 0)
 		w.after(time.Second)
 		equal(w, "ready when due", w.ready(), 1)
+	})
+}
+
+// inSteps is a broker that keeps only two delays.
+type inSteps struct{ *faultyBroker }
+
+func (inSteps) DelaySteps() []time.Duration {
+	return []time.Duration{15 * time.Second, 30 * time.Second}
+}
+
+func TestADelayForOtherSoftwareIsNeverRoundedDown(t *testing.T) {
+	simply(t, func(w *world) {
+		b, err := bus.Open(ctx, bus.Config{Transport: inSteps{w.broker}, Store: w.store, ForeignQueues: []string{"work"}})
+		w.must(err)
+		defer b.Close()
+		if _, err := b.Send(ctx, "work", Note{}, bus.WithDelay(20*time.Second)); !errors.Is(err, errors.ErrUnsupported) {
+			w.Errorf("got %v, want a refusal", err)
+		}
+		var delays list[time.Duration]
+		w.broker.onSend.set(func(m *transport.Outgoing) (bool, error) {
+			delays.add(m.Delay)
+			time.Sleep(2 * time.Second)
+			return true, nil
+		})
+		w.send(b, Note{}, bus.WithDelay(30*time.Second)) // twice, as the first try finds no queue
+		equal(w, "delays", fmt.Sprint(delays.all()), "[30s 30s]")
 	})
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/bus/internal/wire"
-	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus"
 )
@@ -84,7 +83,7 @@ func (m *Outgoing) check() error {
 }
 
 // checkFor refuses what the readers of a route would not honour.
-func (m *Outgoing) checkFor(route *send.Route, caps transport.Caps) error {
+func (m *Outgoing) checkFor(route *send.Route) error {
 	var unsupported string
 	switch {
 	case !route.ReadByOthers:
@@ -95,8 +94,12 @@ func (m *Outgoing) checkFor(route *send.Route, caps transport.Caps) error {
 		unsupported = "would ignore WithTTL"
 	case m.Delay > 0 && m.To.Topic:
 		unsupported = "would get a delayed event at once"
-	case m.Delay > caps.MaxDelay:
-		unsupported = fmt.Sprintf("would get the message after %v, the broker's longest delay", caps.MaxDelay)
+	case m.Delay > 0:
+		err := route.CheckWholeDelay(m.Delay)
+		if err == nil {
+			return nil
+		}
+		unsupported = "would get the message early: " + err.Error()
 	default:
 		return nil
 	}

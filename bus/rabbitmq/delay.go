@@ -22,6 +22,9 @@ var delaySteps = []time.Duration{
 	time.Minute, 3 * time.Minute, 10 * time.Minute, time.Hour, 6 * time.Hour, 24 * time.Hour,
 }
 
+// DelaySteps implements [transport.DelayStepper].
+func (t *Transport) DelaySteps() []time.Duration { return slices.Clone(delaySteps) }
+
 // delayStep rounds a delay down to a step, or up to the first. No delay is zero.
 func delayStep(delay time.Duration) time.Duration {
 	if delay <= 0 {

@@ -35,6 +35,12 @@ type Ager interface {
 	Oldest(ctx context.Context, queue string) (time.Time, error)
 }
 
+// DelayStepper is a [Transport] that keeps only certain delays, and rounds others down.
+type DelayStepper interface {
+	// DelaySteps returns those delays, shortest first.
+	DelaySteps() []time.Duration
+}
+
 // Remover is a [Transport] that can delete a queue, with its messages, its
 // subscriptions and whatever else was declared for it alone.
 type Remover interface {

@@ -83,8 +83,8 @@ func (t *Ticket) outgoing() transport.Outgoing {
 	out := transport.Outgoing{Envelope: t.Envelope, Copy: t.copy, NoDeclare: t.route.sender.NoDeclare}
 	if !t.Due.IsZero() && !t.Undelayed && !t.route.Address.Topic {
 		delay := time.Until(t.Due)
-		if t.route.ReadByOthers { // who will not wait for the rest
-			delay = (delay + time.Second - 1).Truncate(time.Second)
+		if t.route.ReadByOthers {
+			delay = t.route.wholeDelay(delay)
 		}
 		if delay >= time.Second {
 			out.Delay = min(delay, s.caps.MaxDelay)
