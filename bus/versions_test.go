@@ -13,14 +13,14 @@ import (
 // new requirement, or an update of one, can raise what the program chose.
 func TestAProgramKeepsItsOwnVersions(t *testing.T) {
 	floors := map[string]string{
-		"go.opentelemetry.io/otel":        "v1.35.0",
-		"go.opentelemetry.io/otel/metric": "v1.35.0",
-		"go.opentelemetry.io/otel/trace":  "v1.35.0",
+		"go.opentelemetry.io/otel":        "v1.43.0",
+		"go.opentelemetry.io/otel/metric": "v1.43.0",
+		"go.opentelemetry.io/otel/trace":  "v1.43.0",
+		"go.opentelemetry.io/otel/sdk":    "v1.43.0", // Google's storage client imports it
 		"github.com/jackc/pgx/v5":         "v5.14.1", // its changelog has advisories for every earlier one
 		"github.com/google/uuid":          "v1.6.0",
 		"google.golang.org/protobuf":      "v1.36.11",
 	}
-	const sdk = "go.opentelemetry.io/otel/sdk"
 
 	must := func(err error) {
 		t.Helper()
@@ -54,8 +54,5 @@ func TestAProgramKeepsItsOwnVersions(t *testing.T) {
 		if selected[module] != version {
 			t.Errorf("a program that requires %s %s gets %q", module, version, selected[module])
 		}
-	}
-	if version, ok := selected[sdk]; ok {
-		t.Errorf("a program gets %s %s, which it did not ask for", sdk, version)
 	}
 }
