@@ -2,6 +2,7 @@ package bench
 
 import (
 	"encoding/binary"
+	"encoding/json"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
@@ -11,7 +12,8 @@ import (
 )
 
 // bareClients is amqp091 and the AWS SDK with nothing on top: no JSON for a
-// small message, no checksums, no signed payloads and no deletes.
+// small text, no checksums, no signed payloads and no deletes. It sends a Shape that
+// was encoded beforehand, and decodes it.
 var bareClients = contender{"bare clients", func(a *arena) client {
 	claims := a.withSDK(a.s3Client(s3.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware), func(o *s3.Options) {
 		o.RequestChecksumCalculation, o.ResponseChecksumValidation = aws.RequestChecksumCalculationWhenRequired, aws.ResponseChecksumValidationWhenRequired
@@ -30,10 +32,12 @@ var bareClients = contender{"bare clients", func(a *arena) client {
 
 	publish := func(d *Document) *amqp.DeferredConfirmation {
 		m := amqp.Publishing{DeliveryMode: amqp.Persistent}
-		if 0 < len(d.Text) && len(d.Text) < messageLimit {
-			m.Body = binary.BigEndian.AppendUint64(make([]byte, 0, 16+len(d.Text)), uint64(d.Sequence))
-			m.Body = append(binary.BigEndian.AppendUint64(m.Body, d.Sum), d.Text...)
-		} else {
+		switch {
+		case d.encoded != nil:
+			m.Type, m.Body = "shape", append(bareHeader(d, len(d.encoded)), d.encoded...)
+		case 0 < len(d.Text) && len(d.Text) < messageLimit:
+			m.Body = append(bareHeader(d, len(d.Text)), d.Text...)
+		default:
 			m.Type, m.Body = "pointer", claims.encode(d)
 		}
 		return must(out.PublishWithDeferredConfirm("", a.queue, true, false, m))
@@ -61,6 +65,12 @@ var bareClients = contender{"bare clients", func(a *arena) client {
 	}
 }}
 
+// bareHeader starts a body, with room for a payload of that size.
+func bareHeader(d *Document, size int) []byte {
+	header := binary.BigEndian.AppendUint64(make([]byte, 0, 16+size), uint64(d.Sequence))
+	return binary.BigEndian.AppendUint64(header, d.Sum)
+}
+
 func consumeBare(a *arena, claims byHand, deliveries <-chan amqp.Delivery) {
 	slots := make(chan struct{}, handlers)
 	for d := range deliveries {
@@ -74,6 +84,9 @@ func consumeBare(a *arena, claims byHand, deliveries <-chan amqp.Delivery) {
 			continue
 		}
 		document := &Document{Sequence: int(binary.BigEndian.Uint64(d.Body)), Sum: binary.BigEndian.Uint64(d.Body[8:]), Data: d.Body[16:]}
+		if d.Type == "shape" {
+			check(json.Unmarshal(document.Data, &document.Shape))
+		}
 		if d.DeliveryTag%100 == 0 {
 			check(d.Ack(true))
 		}

@@ -35,12 +35,13 @@ type pointer struct {
 	Text     string `json:",omitempty"`
 	Key      string `json:",omitempty"`
 	Size     int64  `json:",omitempty"`
+	Shape
 }
 
 const fileSize = 1 << 30
 
 func (h byHand) encode(d *Document) []byte {
-	p := pointer{Sequence: d.Sequence, Sum: d.Sum, Customer: d.Customer, Created: d.Created}
+	p := pointer{Sequence: d.Sequence, Sum: d.Sum, Customer: d.Customer, Created: d.Created, Shape: d.Shape}
 	var payload io.ReadSeeker
 	switch {
 	case d.path != "":
@@ -64,7 +65,7 @@ func (h byHand) encode(d *Document) []byte {
 func (h byHand) handle(body []byte) {
 	var p pointer
 	check(json.Unmarshal(body, &p))
-	d := &Document{Sequence: p.Sequence, Sum: p.Sum, Text: p.Text}
+	d := &Document{Sequence: p.Sequence, Sum: p.Sum, Text: p.Text, Shape: p.Shape}
 	sum := payloadSum(d)
 	if p.Key != "" {
 		r := h.get(p.Key, p.Size)

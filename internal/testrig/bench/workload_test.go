@@ -24,7 +24,7 @@ const (
 	prefetch     = 1000
 )
 
-// Document is the message. It has one of Text, Data and File.
+// Document is the message. It has one of Text, Data, File and Shape.
 type Document struct {
 	Sequence int
 	Sum      uint64 // of the payload, which every handler checks
@@ -33,8 +33,10 @@ type Document struct {
 	Text     string       `json:",omitempty"`
 	Data     []byte       `json:",omitempty"`
 	File     databus.Blob `json:",omitzero"`
+	Shape
 
-	path string // of File
+	path    string // of File
+	encoded []byte // Shape as JSON, for a bare client
 }
 
 // contender is one way to move documents, with its producer and its consumer.
@@ -85,7 +87,12 @@ func (s *servers) newArena() *arena {
 }
 
 func payloadSum(d *Document) uint64 {
-	if d.Data != nil {
+	switch {
+	case d.Order != nil:
+		return d.Order.sum()
+	case d.Readings != nil:
+		return d.Readings.sum()
+	case d.Data != nil:
 		return xxh3.Hash(d.Data)
 	}
 	return xxh3.HashString(d.Text)
@@ -225,6 +232,8 @@ func BenchmarkPeers(b *testing.B) {
 	s, small := startServers(b), textDocuments(3000, 900)
 	for _, w := range []workload{
 		{name: "1KiB-64-senders", count: 30_000, senders: 64, documents: small},
+		{name: "order-64-senders", count: 30_000, senders: 64, documents: orderDocuments(3000)},
+		{name: "readings-64-senders", count: 30_000, senders: 64, documents: readingsDocuments(3000)},
 		{name: "1KiB-one-goroutine", count: 4000, documents: small},
 		{name: "1KiB-one-at-a-time", count: 300, lockstep: true, documents: small},
 		{name: "300KiB-text", count: 400, senders: 8, documents: textDocuments(120, 300<<10)},
