@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/claimbus/claimbus/bus/internal/redial"
+	"github.com/claimbus/claimbus/internal/redial"
 )
 
 // receiverPool spreads receivers over as many connections as they need, since

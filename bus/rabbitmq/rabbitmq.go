@@ -13,9 +13,9 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/claimbus/claimbus/bus/internal/redial"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/hourly"
+	"github.com/claimbus/claimbus/internal/redial"
 )
 
 const (

@@ -85,7 +85,7 @@ func Parse(raw string) (*url.URL, error) {
 // their secrets, and paths in their homes.
 var takeAt = []string{
 	"user", "password", "profile", "connection_name", "connection_string", "application_name", "options", "host", "endpoint",
-	"key", "keyfile", "known_hosts", "ca", "cacertfile", "certfile",
+	"key", "keyfile", "known_hosts", "ca", "cacertfile", "certfile", "creds", "nkey", "token",
 	"passfile", "servicefile", "sslcert", "sslkey", "sslpassword", "sslrootcert",
 }
 

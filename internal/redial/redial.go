@@ -15,7 +15,7 @@ import (
 )
 
 // ErrClosed is the error of a [Holder] after Close.
-var ErrClosed = errors.New("the transport is closed")
+var ErrClosed = errors.New("the driver is closed")
 
 // Conn is a connection that can break.
 type Conn interface {

@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/claimbus/claimbus/bus/internal/redial"
+	"github.com/claimbus/claimbus/internal/redial"
 )
 
 var errDown = errors.New("down")
