@@ -62,8 +62,9 @@ dist:
 	done
 	cd dist && shasum -a 256 claimbus_* > SHA256SUMS
 
+# RIG=SQLite runs that rig alone.
 chaos:
-	go test ./internal/testrig/chaos -count=1 -v -timeout 1h -run TestFaults -messages 1000000 -faults 200 -seed $(SEED)
+	go test ./internal/testrig/chaos -count=1 -v -timeout 2h -run 'TestFaults/$(RIG)' -full -seed $(SEED)
 
 # 100,000 messages in 1,000 groups, on PostgreSQL and on RabbitMQ, with each process killed 20 times.
 order:

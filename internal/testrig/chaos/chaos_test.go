@@ -12,16 +12,20 @@ import (
 )
 
 var (
-	messages = flag.Int("messages", 8000, "how many messages TestFaults sends, half on each rig")
-	faults   = flag.Int("faults", 0, "how many faults TestFaults causes, half on each rig; 0 means each kind once")
+	messages = flag.Int("messages", 4000, "how many messages TestFaults sends on each rig")
+	faults   = flag.Int("faults", 0, "how many faults TestFaults causes on each rig; 0 means each kind once")
+	full     = flag.Bool("full", false, "run every rig at its own full size, in place of -messages and -faults")
 	seed     = flag.Uint64("seed", 1, "chooses the messages and the faults")
 	soak     = flag.Duration("soak", 0, "how long TestSoak runs")
 	logs     = flag.String("logs", "", "a folder in which to keep the clients' journals and output")
 )
 
 func TestFaults(t *testing.T) {
-	onEachRig(t, 3, func(t *testing.T, rig *rig) {
-		total, count := *messages/2, *faults/2
+	onEachRig(t, 3, func(t *testing.T, kind rigKind, rig *rig) {
+		total, count := *messages, *faults
+		if *full {
+			total, count = kind.full.messages, kind.full.faults
+		}
 		if count == 0 {
 			count = len(rig.faults)
 		}
@@ -89,7 +93,7 @@ func TestPlantedLossAndCorruptionAreCaught(t *testing.T) {
 			victims = append(victims, job{number: number}.id())
 		}
 	}
-	r := newRound(t, sqliteAndFolder(t), settings{Seed: *seed, Lose: victims[0], Alter: victims[1]}, 5*time.Millisecond)
+	r := newRound(t, sqliteAndFolder(t, 1), settings{Seed: *seed, Lose: victims[0], Alter: victims[1]}, 5*time.Millisecond)
 	got := r.drain(total, 1)
 	want := findings{lost: {victims[0] + " at orders"}, altered: {victims[1] + " at orders"}}
 	if !maps.EqualFunc(got, want, slices.Equal) {

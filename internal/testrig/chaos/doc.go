@@ -2,8 +2,9 @@
 // binary again as producers, consumers and a janitor, injure those and their
 // servers, and compare what each process wrote down.
 //
-//	go test ./internal/testrig/chaos                      a short round on each rig
-//	go test ./internal/testrig/chaos -v -timeout 1h -run TestFaults -messages 1000000 -faults 200 -seed 1
+//	go test ./internal/testrig/chaos                      a short round on the default rigs
+//	go test ./internal/testrig/chaos -v -timeout 2h -run TestFaults -full -seed 1
+//	go test ./internal/testrig/chaos -v -run TestFaults/SQLite -messages 20000 -faults 12
 //	go test ./internal/testrig/chaos -v -timeout 1h -run TestSoak -soak 20m
 //
 // A seed fixes the messages and the faults, but not how processes interleave.

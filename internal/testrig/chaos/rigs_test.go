@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"flag"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -27,12 +28,43 @@ type rig struct {
 	faults        []fault
 }
 
-// onEachRig runs test on both rigs at once. t.Parallel would forbid t.Setenv.
-func onEachRig(t *testing.T, brokers int, test func(t *testing.T, rig *rig)) {
-	var rigs sync.WaitGroup
-	rigs.Go(func() { t.Run("RabbitMQ", func(t *testing.T) { test(t, rabbitAndMinIO(t, brokers)) }) })
-	rigs.Go(func() { t.Run("SQLite", func(t *testing.T) { test(t, sqliteAndFolder(t)) }) })
-	rigs.Wait()
+// rigKind is a rig that the tests can start.
+type rigKind struct {
+	name  string
+	start func(t *testing.T, brokers int) *rig
+	full  size // of its round in `make chaos`
+	// byDefault gives it a short round in `make test`. The others run with -full,
+	// or when -run names rigs, as in TestFaults/NATS.
+	byDefault bool
+}
+
+// size is how much a round does.
+type size struct{ messages, faults int }
+
+var rigKinds = []rigKind{
+	{name: "RabbitMQ", start: rabbitAndMinIO, full: size{500_000, 100}, byDefault: true},
+	{name: "SQLite", start: sqliteAndFolder, full: size{500_000, 100}, byDefault: true},
+}
+
+// onEachRig runs test on the default rigs at once, and then on each other one
+// that is asked for. t.Parallel would forbid t.Setenv.
+func onEachRig(t *testing.T, brokers int, test func(t *testing.T, kind rigKind, rig *rig)) {
+	run := func(kind rigKind) {
+		t.Run(kind.name, func(t *testing.T) { test(t, kind, kind.start(t, brokers)) })
+	}
+	var defaults sync.WaitGroup
+	for _, kind := range rigKinds {
+		if kind.byDefault {
+			defaults.Go(func() { run(kind) })
+		}
+	}
+	defaults.Wait()
+	named := strings.Contains(flag.Lookup("test.run").Value.String(), "/")
+	for _, kind := range rigKinds {
+		if !kind.byDefault && (*full || named) {
+			run(kind)
+		}
+	}
 }
 
 func rabbitAndMinIO(t *testing.T, brokers int) *rig {
@@ -74,7 +106,7 @@ func amqpURL(hosts []string, heartbeatSeconds int) string {
 	return url
 }
 
-func sqliteAndFolder(t *testing.T) *rig {
+func sqliteAndFolder(t *testing.T, _ int) *rig {
 	dir := t.TempDir()
 	database, folder := filepath.Join(dir, "queue.db"), filepath.Join(dir, "store")
 	return &rig{

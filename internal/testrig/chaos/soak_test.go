@@ -22,7 +22,7 @@ func TestSoak(t *testing.T) {
 	if *soak == 0 {
 		t.Skip("set -soak, such as -soak 20m")
 	}
-	onEachRig(t, 1, func(t *testing.T, rig *rig) {
+	onEachRig(t, 1, func(t *testing.T, _ rigKind, rig *rig) {
 		const tick = 100 * time.Millisecond
 		r := newRound(t, rig, settings{Seed: *seed, MeasureEvery: *soak / soakSamples}, tick)
 		clients, started := r.running(producer, consumer), time.Now()
