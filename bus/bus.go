@@ -27,6 +27,7 @@ import (
 	"github.com/claimbus/claimbus/bus/internal/replies"
 	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/internal/ledger"
 )
@@ -125,11 +126,16 @@ func (b *Bus) connect(ctx context.Context) (err error) {
 	if err != nil {
 		return fmt.Errorf("bus config: %w", err)
 	}
+	packed, err := c.packed(foreign)
+	if err != nil {
+		return fmt.Errorf("bus config: %w", err)
+	}
 	b.ledger = ledger.New(c.Store, c.Cipher)
 	b.marks = marks.New(b.life, marks.Config{Transport: c.Transport, Ledger: b.ledger, Logger: c.Logger, Foreign: foreign, NoDeclare: c.NoDeclare})
 	b.sender = send.New(b.life, send.Config{
 		Transport: c.Transport, DataBus: b.databus, Ledger: b.ledger, Logger: c.Logger,
 		MaxSize: c.MaxMessageSize, Budget: c.MaxBytesInFlight, Marks: b.marks, NoDeclare: c.NoDeclare,
+		Pack: packed, Compressor: cmp.Or(c.Compressor, codec.Snappy),
 	})
 	b.receiving = delivery.Shared{
 		Life: b.life, DataBus: b.databus, Ledger: b.ledger, Resolvers: c.Resolvers,

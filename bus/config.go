@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"strings"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -81,6 +82,12 @@ type Config struct {
 	ForeignQueues []string
 	// ForeignTopics have no claimbus endpoint among their subscribers.
 	ForeignTopics []string
+
+	// Pack names the queues and topics on which messages that are waiting together
+	// travel as one broker message. That is faster, and costs fewer requests. Each
+	// is still handled, retried and given up on by itself. Endpoints need no
+	// setting, but other software and the first release cannot read a pack.
+	Pack []string
 
 	// SendRate limits sends, in messages a second. The default is no limit.
 	SendRate float64
@@ -158,6 +165,39 @@ func (c Config) foreign() (map[databus.Destination]bool, error) {
 		foreign[databus.Topic(route.Name)] = true
 	}
 	return foreign, nil
+}
+
+// packed returns the destinations that Pack names. A name stands for its queue and
+// for its topic, as far as the broker can have them.
+func (c Config) packed(foreign map[databus.Destination]bool) (map[databus.Destination]bool, error) {
+	packed := map[databus.Destination]bool{}
+	for _, name := range c.Pack {
+		if strings.TrimSpace(name) == "" {
+			return nil, errors.New("a name in Pack is empty")
+		}
+		queue, queueErr := c.Transport.Route(transport.Address{Name: name})
+		topic, topicErr := c.Transport.Route(transport.Address{Name: name, Topic: true})
+		if queueErr != nil && topicErr != nil {
+			return nil, fmt.Errorf("cannot Pack %.300q: %w", name, queueErr)
+		}
+		if transport.IsReplyQueue(queue.Name) {
+			return nil, fmt.Errorf("cannot Pack %.300q: replies travel alone", name)
+		}
+		var named []databus.Destination
+		if queueErr == nil {
+			named = append(named, databus.Queue(queue.Name))
+		}
+		if topicErr == nil {
+			named = append(named, databus.Topic(topic.Name))
+		}
+		for _, to := range named {
+			if queue.Foreign || topic.Foreign || foreign[to] {
+				return nil, fmt.Errorf("cannot Pack %.300q: other software reads it, and only an endpoint can open a pack", name)
+			}
+			packed[to] = true
+		}
+	}
+	return packed, nil
 }
 
 func exactlyOne(a string, hasA bool, b string, hasB bool) error {

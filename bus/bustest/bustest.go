@@ -78,6 +78,7 @@ func RunWith(t *testing.T, config bus.Config, test func(t *testing.T, h *Harness
 		config.Store = memstore.New()
 		config.NoDeclare = false
 		config.Spool = nil
+		config.Pack = nil // no handler can tell, and each send stays one record
 		config.HandleMiddleware = slices.Concat([]bus.HandleMiddleware{h.record}, config.HandleMiddleware)
 		if config.Logger == nil {
 			config.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))

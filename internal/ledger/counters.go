@@ -47,6 +47,8 @@ type Counter struct {
 	// Transitions are its recent arrivals that no retry explains.
 	Transitions []time.Time `json:"transitions,omitempty"`
 	Failures    []Failure   `json:"failures,omitempty"`
+	// Done is for a pack of messages: the indexes of those that need nothing more.
+	Done []int `json:"done,omitempty"`
 }
 
 // Failure is one failed attempt.

@@ -59,7 +59,7 @@ func (s *session) receive() (bool, error) {
 func (s *session) awaitRoom(ctx context.Context) (int, error) {
 	for ctx.Err() == nil {
 		s.mu.Lock()
-		room := s.window.limit() - len(s.leases) - s.fetching.asked
+		room := s.window.deliveriesFor(s.window.limit()-s.messagesInHand()) - s.fetching.asked
 		if s.pusher != nil || s.exclusive {
 			room = s.MaxPrefetch
 		}

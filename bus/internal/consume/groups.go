@@ -20,8 +20,10 @@ var errOutOfTurn = errors.New("a message of an ordered queue went back, so the r
 func (l *Lease) Ordered() bool { return l.group != "" }
 
 // InTurn reports whether the message came in its queue's own order: for the first
-// time, and not past a group that the broker holds back.
-func (l *Lease) InTurn() bool { return !l.Redelivered && (!l.session.Ordered || l.session.exclusive) }
+// time, and not past a group that the broker holds back. A pack speaks for its members.
+func (l *Lease) InTurn() bool {
+	return !l.Redelivered && !l.InPack() && (!l.session.Ordered || l.session.exclusive)
+}
 
 // RunAgainAt keeps the lease, and runs its job again at a time. The job must
 // leave the lease alone until then.
@@ -103,6 +105,10 @@ func (s *session) wake(l *Lease) {
 		l.stopWaiting()
 	}
 	s.setAside(l, false)
+	if l.pack != nil {
+		s.startPack(l)
+		return
+	}
 	s.dispatchSoon(l)
 }
 

@@ -27,12 +27,18 @@ type Lease struct {
 	group   string // empty unless it is in order
 	depth   int
 
+	pack     Pack       // its job, if it is a pack
+	packed   int        // the members that it claims to have
+	memberOf *unpacking // if it is in a pack
+	index    int        // there
+
 	loan     loan                          // guarded by nesting.mu
 	lastLoan atomic.Pointer[chan struct{}] // closed once the worker is back
 
 	// Guarded by session.mu.
 	started, finished, renewing bool
 	aside                       bool
+	unpacking                   bool // its members settle it
 	op                          transport.Op
 	renewed                     time.Time
 	settled                     chan error // for AckAndWait
@@ -78,6 +84,7 @@ func (s *session) setAside(l *Lease, aside bool) {
 	}
 	signal(s.resized)
 	signal(s.changed)
+	signal(s.packing.roomMade)
 }
 
 // AckAndWait removes the message from the queue, and says whether that worked.
@@ -129,6 +136,10 @@ func (s *session) finish(l *Lease, op transport.Op) {
 }
 
 func (s *session) enqueue(l *Lease, op transport.Op) {
+	if l.memberOf != nil {
+		l.memberOf.settle(l)
+		return
+	}
 	s.queued[op] = append(s.queued[op], l)
 	// One more settler than the broker needs keeps renewals from waiting.
 	if limit := max(s.caps.Concurrency, 1); s.settlers < limit || op == transport.Extend && s.settlers == limit {
@@ -143,7 +154,7 @@ func (s *session) renew() {
 		s.mu.Lock()
 		for l := range s.leases {
 			switch age := time.Since(l.renewed); {
-			case l.finished || errors.Is(context.Cause(l.ctx), transport.ErrLeaseLost):
+			case l.finished || l.InPack() || errors.Is(context.Cause(l.ctx), transport.ErrLeaseLost):
 			case age >= s.caps.Lease:
 				l.cancel(transport.ErrLeaseLost)
 			case age >= s.caps.Lease/3 && !l.renewing:
@@ -258,9 +269,11 @@ func (s *session) ended(op transport.Op, batch []*Lease, errs []error) {
 	for _, l := range batch {
 		delete(s.leases, l)
 		s.setAside(l, false)
+		s.forgetPacked(l)
 	}
 	if op == transport.Ack && s.window.count(len(batch)) {
 		signal(s.resized)
 	}
+	s.steerForPacks()
 	signal(s.changed)
 }

@@ -200,7 +200,7 @@ func (n *nesting) waitingJobs() int {
 func (r *runner) widen(waiting int) (full bool) {
 	r.eachSession(func(s *session) {
 		s.setWidth(max(s.window.wide, r.MaxPrefetch+waiting))
-		full = full || len(s.leases) > r.MaxPrefetch
+		full = full || s.messagesInHand() > r.MaxPrefetch
 	})
 	return full
 }
@@ -213,6 +213,7 @@ func (s *session) setWidth(wide int) {
 		s.window.wide = wide
 		signal(s.resized)
 		signal(s.changed)
+		signal(s.packing.roomMade)
 	}
 }
 

@@ -4,6 +4,7 @@
 // [Run] opens one receiver after another, through outages. Each receiver's life
 // is a session, which fetches as far ahead as its window allows, gives each
 // delivery a [Lease] and a [Job], renews the leases, and settles them in batches.
+// A [Pack] is one delivery that becomes several leases; see packs.go.
 // The workers outlast the sessions. Shutdown goes in stages: waiting leases are
 // released, running jobs get some time, and then they are cancelled and released.
 //
@@ -252,7 +253,9 @@ func (r *runner) serve(ctx context.Context, fresh, urgent <-chan *Lease) {
 func (r *runner) releaseAll() {
 	r.eachSession(func(s *session) {
 		for l := range s.leases {
-			s.finish(l, transport.Release)
+			if !l.unpacking { // which follows its members
+				s.finish(l, transport.Release)
+			}
 		}
 	})
 }

@@ -38,12 +38,13 @@ type session struct {
 	settlers    int
 	window      window
 	fetching    fetching
+	packing     packing
 }
 
 func (r *runner) newSession(intake context.Context, receiver transport.Receiver) *session {
 	s := &session{
 		runner: r, receiver: receiver, lastOfGroup: map[string]*Lease{}, lostCtx: r.work, leases: map[*Lease]struct{}{},
-		changed: make(chan struct{}, 1), resized: make(chan struct{}, 1),
+		changed: make(chan struct{}, 1), resized: make(chan struct{}, 1), packing: newPacking(),
 		window: window{size: r.leastWindow(), least: r.leastWindow(), most: r.MaxPrefetch, since: time.Now()},
 	}
 	s.over, s.end = context.WithCancel(r.settling)
@@ -84,6 +85,10 @@ func (s *session) newLeases(deliveries []*transport.Delivery) []*Lease {
 		}
 		l.ctx, l.cancel = context.WithCancelCause(s.parentOf(d))
 		l.job = s.Admit(l)
+		if pack, ok := l.job.(Pack); ok {
+			l.pack = pack
+			l.packed = pack.Count()
+		}
 		leases[i] = l
 	}
 	return leases
@@ -96,13 +101,18 @@ func (s *session) admit(deliveries []*transport.Delivery) []*Lease {
 	leases := s.newLeases(deliveries)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.notePacks(leases)
 	runnable := leases[:0]
 	for _, l := range leases {
 		s.leases[l] = struct{}{}
-		if s.join(l) {
+		first := s.join(l)
+		if first && l.pack != nil {
+			s.startPack(l)
+		} else if first {
 			runnable = append(runnable, l)
 		}
 	}
+	s.steerForPacks()
 	return runnable
 }
 

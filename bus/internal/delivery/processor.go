@@ -14,6 +14,7 @@ import (
 	"github.com/claimbus/claimbus/bus/internal/budget"
 	"github.com/claimbus/claimbus/bus/internal/consume"
 	"github.com/claimbus/claimbus/bus/internal/marks"
+	"github.com/claimbus/claimbus/bus/internal/pack"
 	"github.com/claimbus/claimbus/bus/internal/policy"
 	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/bus/internal/wire"
@@ -121,6 +122,13 @@ func New(shared Shared, config Config) *Processor {
 // Admit starts holding a message's blobs as soon as it has left the queue.
 func (p *Processor) Admit(lease *consume.Lease) consume.Job {
 	wire.Reframe(lease.Delivery)
+	if lease.Malformed == nil && !lease.InPack() && pack.Is(&lease.Envelope) {
+		return p.admitPack(lease)
+	}
+	return p.admit(lease)
+}
+
+func (p *Processor) admit(lease *consume.Lease) *delivery {
 	d := &delivery{Processor: p, level: p.levels[lease.Depth()](), lease: lease, state: wire.Read(lease.Headers)}
 	if d.state.Sent.IsZero() {
 		d.identify()

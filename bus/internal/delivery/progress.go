@@ -24,7 +24,7 @@ const (
 // progress tells an endpoint that is busy from one that is stuck.
 type progress struct {
 	inHand    atomic.Int64
-	aside     atomic.Int64 // of those, retries that wait until they are due
+	aside     atomic.Int64 // of those, packs, and retries that wait until they are due
 	blocked   atomic.Int64 // of those, waiting for the store or the broker
 	blockedBy atomic.Pointer[error]
 	emptied   chan struct{} // signalled when inHand falls to zero

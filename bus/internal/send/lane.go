@@ -11,6 +11,7 @@ import (
 
 	"github.com/claimbus/claimbus/bus/internal/budget"
 	"github.com/claimbus/claimbus/bus/internal/outage"
+	"github.com/claimbus/claimbus/bus/internal/pack"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/pause"
 )
@@ -31,8 +32,10 @@ const (
 type lane struct {
 	route   *Route
 	memory  *budget.Account
+	packs   bool // any of its tickets may share a pack
 	mu      sync.Mutex
 	waiting []*Ticket
+	packed  int // what those would take of packs
 	workers int
 }
 
@@ -41,10 +44,20 @@ func (l *lane) push(t *Ticket) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.waiting = append(l.waiting, t)
-	if l.workers < max(s.caps.Concurrency, 1) {
+	l.packed += t.packed
+	if l.workers < max(s.caps.Concurrency, 1) && l.worthAWorker() {
 		l.workers++
 		s.workers.Go(l.work)
 	}
+}
+
+// worthAWorker reports whether what is waiting should not wait for the workers
+// that are running. The caller holds l.mu.
+func (l *lane) worthAWorker() bool {
+	if !l.packs || l.workers < packingWorkers {
+		return true
+	}
+	return len(l.waiting) >= pack.MaxMembers || l.packed >= min(l.route.Limit(), pack.MaxBytes)
 }
 
 func (l *lane) busy() bool {
@@ -63,6 +76,9 @@ func (l *lane) work() {
 		if len(w.batch) == 0 {
 			return
 		}
+		for i, t := range w.batch {
+			w.batch[i] = t.withFollowers()
+		}
 		w.deliver(l.route)
 	}
 }
@@ -72,11 +88,22 @@ func (l *lane) take(batch []*Ticket) []*Ticket {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	n, bytes := 0, 0
-	for n < min(len(l.waiting), max(l.route.sender.caps.MaxBatch, 1)) && bytes < maxBatchBytes {
-		bytes += len(l.waiting[n].Envelope.Body)
-		n++
+	surplus := l.packs && l.workers > packingWorkers
+	for n < len(l.waiting) && len(batch) < max(l.route.sender.caps.MaxBatch, 1) && bytes < maxBatchBytes {
+		together := l.waiting[n : n+1]
+		if l.packs {
+			together = l.waiting[n : n+l.route.fitting(l.waiting[n:], pack.MaxMembers)]
+		}
+		if surplus && n+len(together) == len(l.waiting) { // it is here for full packs
+			break
+		}
+		for _, t := range together {
+			bytes += len(t.Envelope.Body)
+			l.packed -= t.packed
+		}
+		batch = append(batch, l.route.carry(together))
+		n += len(together)
 	}
-	batch = append(batch, l.waiting[:n]...)
 	clear(l.waiting[:n])
 	l.waiting = l.waiting[n:]
 	if n == 0 {
@@ -138,7 +165,7 @@ func (w *worker) try(r *Route) (obstacle error) {
 	for i, t := range w.batch {
 		err := w.errs[i]
 		if errors.Is(err, transport.ErrNoSubscriber) {
-			r.noteUnheard()
+			r.noteUnheard(max(len(t.members), 1))
 			t.finish(nil)
 			continue
 		}
@@ -151,6 +178,9 @@ func (w *worker) try(r *Route) (obstacle error) {
 			continue
 		}
 		t.failed(err)
+		if t.unpackIfTooLarge(err) {
+			continue
+		}
 		if err = t.remedy(err, declare); err != nil && !outage.Transient(err) {
 			t.finish(err)
 			continue

@@ -35,7 +35,8 @@ type Place struct {
 	// Guarded by lines.mu.
 	element *list.Element // nil once it has left
 	hasTurn bool
-	queued  func() // sends it; set once it is ready to go
+	queued  func()  // sends it; set once it is ready to go
+	ticket  *Ticket // set before queued
 }
 
 // TakePlace joins a group's line, if there is a group. The caller must pass the

@@ -25,6 +25,8 @@ type Route struct {
 	sender        *Sender
 	size          func(*databus.Envelope) int
 	lanes         [2]lane // by Class
+	packs         bool
+	packing       lane // of ordinary messages that may share a pack with any other
 	limit         atomic.Int64
 	trouble       atomic.Pointer[error]
 	silentAt      atomic.Pointer[time.Time]
@@ -61,9 +63,9 @@ func (r *Route) SilentWithin(d time.Duration) bool {
 	return at != nil && time.Since(*at) <= d
 }
 
-// noteUnheard counts an event that reached no queue, and warns of the first.
-func (r *Route) noteUnheard() {
-	r.sender.unheard.Add(1)
+// noteUnheard counts events that reached no queue, and warns of the first.
+func (r *Route) noteUnheard(events int) {
+	r.sender.unheard.Add(int64(events))
 	if !r.warnedUnheard.Swap(true) {
 		r.sender.Logger.Warn("claimbus: an event reached no subscriber; check the topic's name, and declare its endpoints first", "topic", r.Name)
 	}
@@ -134,10 +136,19 @@ func (r *Route) Enqueue(ctx context.Context, m Message) *Ticket {
 	if m.Detached {
 		t.ctx = context.WithoutCancel(ctx)
 	}
-	if m.Place == nil {
+	t.packed = t.packedSize()
+	switch {
+	case m.Place != nil:
+		m.Place.ticket = t
+		m.Place.whenFirst(func() {
+			if !t.carried {
+				lane.push(t)
+			}
+		})
+	case t.packed > 0:
+		r.packing.push(t)
+	default:
 		lane.push(t)
-	} else {
-		m.Place.whenFirst(func() { lane.push(t) })
 	}
 	return t
 }

@@ -4,7 +4,8 @@
 // Each destination is a [Route], with one lane for ordinary sends and one for
 // recovery. [Route.Enqueue] puts a [Ticket] in a lane, whose workers send whatever
 // is waiting as one batch and repeat it until the broker answers. This is the one
-// place where a send is repeated; drivers try once.
+// place where a send is repeated; drivers try once. On a route that packs, several
+// messages of a batch travel as one; see pack.go.
 //
 // These must stay true:
 //
@@ -25,6 +26,7 @@ import (
 	"github.com/claimbus/claimbus/bus/internal/marks"
 	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/internal/ledger"
 )
@@ -49,6 +51,9 @@ type Config struct {
 	MaxSize   int   // lowers each route's limit
 	Budget    int64 // bytes queued, per class
 	NoDeclare bool  // create nothing on the broker
+
+	Pack       map[databus.Destination]bool // where messages may share a pack
+	Compressor *codec.Compressor            // of packs
 }
 
 // Sender is safe for concurrent use.
@@ -136,6 +141,9 @@ func (s *Sender) newRoute(to transport.Address) (*Route, error) {
 		r.lanes[class].route = r
 		r.lanes[class].memory = s.budgets[class].Account()
 	}
+	r.packs = s.Pack[r.Destination]
+	r.packing.route = r
+	r.packing.packs = true
 	return r, nil
 }
 
@@ -147,7 +155,7 @@ const forgetEvery = 2048
 func (s *Sender) forgetIdleRoutes() {
 	s.routes.Range(func(to, known any) bool {
 		r := known.(*Route)
-		if !r.used.Swap(false) && !r.lanes[Ordinary].busy() && !r.lanes[Recovery].busy() {
+		if !r.used.Swap(false) && !r.lanes[Ordinary].busy() && !r.lanes[Recovery].busy() && !r.packing.busy() {
 			s.routes.Delete(to)
 		}
 		return true

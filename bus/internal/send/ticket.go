@@ -26,6 +26,10 @@ type Ticket struct {
 	declared int // times that its queue was declared for it
 	done     chan struct{}
 
+	packed  int       // see packedSize
+	carried bool      // a worker has taken it from its line; guarded by the lines' mu
+	members []*Ticket // if it is a carrier
+
 	mu       sync.Mutex
 	inFlight bool  // the broker may be taking it right now
 	unknown  bool  // an earlier try may have been accepted
@@ -95,6 +99,9 @@ func (t *Ticket) outgoing() transport.Outgoing {
 
 // begin reports whether the message is still wanted, and marks it in flight.
 func (t *Ticket) begin() bool {
+	if t.members != nil {
+		return t.beginPack()
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.inFlight = t.ctx.Err() == nil && t.route.sender.life.Err() == nil
@@ -103,6 +110,9 @@ func (t *Ticket) begin() bool {
 
 // failed records a try that did not succeed.
 func (t *Ticket) failed(err error) {
+	for _, member := range t.members {
+		member.failed(err)
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.inFlight = false
