@@ -1,0 +1,73 @@
+package natsstore
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/claimbus/claimbus/internal/fault"
+	"github.com/claimbus/claimbus/internal/natsconf"
+)
+
+func (d *driver) Delete(ctx context.Context, keys []string, errs []error) {
+	var group errgroup.Group
+	group.SetLimit(parallelCalls)
+	// Once the server is silent, the other keys need not wait to learn that too.
+	var silence atomic.Pointer[error]
+	for i, key := range keys {
+		group.Go(func() error {
+			if err := silence.Load(); err != nil {
+				errs[i] = *err
+				return nil
+			}
+			err := d.delete(ctx, key)
+			if errors.Is(err, natsconf.ErrNoAnswer) {
+				silence.Store(&err)
+			}
+			errs[i] = err
+			return nil
+		})
+	}
+	_ = group.Wait()
+}
+
+func (d *driver) delete(ctx context.Context, key string) error {
+	current, err := d.last(ctx, d.index, d.entry(kindKey, key))
+	if current == nil {
+		return err
+	}
+	return d.removeVersions(ctx, key, current.Seq+1, "")
+}
+
+// removeVersions removes a key's records before a sequence number, and their
+// chunks but for those of one upload. A record stays until its chunks have gone,
+// so whatever a crash leaves can still be found.
+func (d *driver) removeVersions(ctx context.Context, key string, before uint64, keep string) error {
+	subject := d.entry(kindKey, key)
+	var from uint64
+	for from < before {
+		old, err := d.get(ctx, d.index, getRequest{Next: subject, From: from})
+		if err != nil {
+			return err
+		}
+		if old == nil || old.Seq >= before {
+			break
+		}
+		r, err := decodeRecord(old.Data)
+		if errors.Is(err, fault.ErrNewerFormat) {
+			return err
+		}
+		if r.Upload != "" && r.Upload != keep {
+			if err := d.purge(ctx, d.chunks, d.chunksOf(r.Upload), 0); err != nil {
+				return err
+			}
+		}
+		from = old.Seq + 1
+	}
+	if from == 0 {
+		return nil
+	}
+	return d.purge(ctx, d.index, subject, from)
+}
