@@ -20,6 +20,7 @@ var drivers = urls.Registry[Driver]{Packages: map[string]string{
 	"ftp":      "blobstore/ftpstore",
 	"ftps":     "blobstore/ftpstore",
 	"sftp":     "blobstore/sftpstore",
+	"nats":     "blobstore/natsstore",
 }}
 
 // Register makes a URL scheme known to [Open]. A driver calls it from init.
