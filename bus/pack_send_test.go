@@ -131,6 +131,7 @@ func TestMessagesThatWaitTogetherTravelAsOne(t *testing.T) {
 					w.Errorf("256 messages of %d bytes make a pack of %d", alone, sent[1].Len())
 				}
 				equal(w, "sent", b.Stats().Sent, 301)
+				equal(w, "packed", b.Stats().Packed, 300)
 
 				reader := w.open(receiving)
 				calls := w.disk.calls.Load()

@@ -17,6 +17,7 @@ type Stats struct {
 	Sending    int   // under way now
 	Paused     bool
 	Compressed int64 // messages that stayed inline by compression
+	Packed     int64 // messages that travelled with others; see [Config.Pack]
 	Claimed    int64 // messages with something in the store
 	BytesMoved int64 // to the store, before compression
 	Endpoints  []EndpointStats
@@ -45,7 +46,7 @@ func (b *Bus) Stats() Stats {
 	stats := Stats{
 		Sent: c.sent.Load(), SendErrors: c.failed.Load(), Sending: b.sends.inside(), Paused: b.paused.Load(),
 		Compressed: c.compressed.Load(), Claimed: c.claimed.Load(), BytesMoved: c.bytesMoved.Load(), Unheard: b.sender.Unheard(),
-		Forwarded: c.forwarded.Load(),
+		Forwarded: c.forwarded.Load(), Packed: b.sender.Packed(),
 	}
 	b.mu.Lock()
 	running := slices.Clone(b.endpoints)

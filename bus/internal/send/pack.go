@@ -74,6 +74,9 @@ func (r *Route) carry(members []*Ticket) *Ticket {
 	}
 	carrier := &Ticket{ctx: r.sender.life, route: r, members: slices.Clone(members), done: make(chan struct{})}
 	carrier.Done = func(err error) {
+		if err == nil {
+			r.sender.packed.Add(int64(len(carrier.members)))
+		}
 		for _, member := range carrier.members {
 			member.finish(err)
 		}

@@ -66,6 +66,7 @@ type Sender struct {
 	trouble atomic.Pointer[error]
 	copies  atomic.Uint64
 	unheard atomic.Int64
+	packed  atomic.Int64
 	name    string // makes Outgoing.Copy unique among processes
 
 	lines     lines
@@ -87,6 +88,9 @@ func (s *Sender) Wait() { s.workers.Wait() }
 
 // Unheard counts the events that reached no subscriber.
 func (s *Sender) Unheard() int64 { return s.unheard.Load() }
+
+// Packed counts the messages that were accepted in packs.
+func (s *Sender) Packed() int64 { return s.packed.Load() }
 
 // Trouble is why the last batch, on any route, could not be sent, or nil if it was.
 func (s *Sender) Trouble() error { return load(&s.trouble) }

@@ -89,7 +89,7 @@ func TestPlantedLossAndCorruptionAreCaught(t *testing.T) {
 	var victims []string
 	for number := range uint64(total) {
 		p := planOf(*seed, number)
-		if parts, _ := p.parcels(""); p.kind == command && p.fate == succeeds && p.haste == 0 && !p.abandoned && parts[0].(parcel).Bytes != nil {
+		if parts, _ := p.parcels(""); p.kind == command && p.queue == "" && p.fate == succeeds && p.haste == 0 && !p.abandoned && parts[0].(parcel).Bytes != nil {
 			victims = append(victims, job{number: number}.id())
 		}
 	}

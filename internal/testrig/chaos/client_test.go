@@ -36,6 +36,7 @@ func (r *round) start(role role) *client {
 	s := r.settings
 	s.Role, s.Journal = role, filepath.Join(r.dir, c.name+".journal")
 	s.TransportURL = r.rig.transportURLs[r.started%len(r.rig.transportURLs)]
+	s.PackEvents = r.started%2 == 0
 	text, err := json.Marshal(s)
 	r.must(err)
 	c.file, err = os.Create(s.Journal)

@@ -5,6 +5,7 @@ package chaos
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -28,7 +29,10 @@ const (
 
 type sumKey struct{}
 
-var errPlanned = errors.New("a planned failure")
+var (
+	errPlanned = errors.New("a planned failure")
+	errFinal   = fmt.Errorf("%w, for good", errPlanned)
+)
 
 func consume(ctx context.Context, s settings, log journal, newQueues <-chan string) error {
 	b, err := bus.Open(context.Background(), s.busConfig()) // it may be told to stop already
@@ -59,7 +63,7 @@ func consume(ctx context.Context, s settings, log journal, newQueues <-chan stri
 		case err != nil || s.Mended:
 			return err
 		case fate == failsPermanently:
-			return bus.Permanent(errPlanned)
+			return bus.Permanent(errFinal)
 		case fate == failsAlways, fate == failsOnce && m.Attempt == 1:
 			return errPlanned
 		}
@@ -67,17 +71,24 @@ func consume(ctx context.Context, s settings, log journal, newQueues <-chan stri
 	}
 	running, ctx := errgroup.WithContext(ctx)
 	serve := func(queue string, firstRetry time.Duration, topics ...string) {
-		ep := b.Endpoint(queue, bus.EndpointConfig{
+		config := bus.EndpointConfig{
 			Topics: topics, Middleware: []bus.HandleMiddleware{witness},
 			Backoff: []time.Duration{firstRetry, retryAtBroker, retryAtBroker},
 			Breaker: bus.BreakerConfig{CoolDown: time.Second},
-		})
+		}
+		if queue == ledgerQueue {
+			config.Ordered = true
+			config.Middleware = append(config.Middleware, witnessOrder(log))
+		}
+		ep := b.Endpoint(queue, config)
 		bus.Handle(ep, handle)
 		running.Go(func() error { return ep.Run(ctx) })
 	}
 	for _, queue := range endpoints {
 		serve(queue, retryInEndpoint, topic)
 	}
+	serve(packedQueue, retryInEndpoint)
+	serve(ledgerQueue, retryInEndpoint)
 	for _, queue := range s.NewQueues {
 		serve(queue, retryAtBroker)
 	}

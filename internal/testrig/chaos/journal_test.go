@@ -25,6 +25,10 @@ const (
 	handled  fact = "handled"  // written before the acknowledgement
 	failed   fact = "failed"   // read in full, and failed as planned
 	strange  fact = "strange"  // an error that no fault explains
+	placed   fact = "placed"   // accepted, at a place in its group
+	started  fact = "started"  // a handler of the ordered queue
+	ended    fact = "ended"    // it no longer holds up its group
+	packed   fact = "packed"   // the producer has sent some packs
 	swept    fact = "swept"
 	measured fact = "measured"
 )

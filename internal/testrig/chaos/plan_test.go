@@ -21,11 +21,14 @@ import (
 	"github.com/claimbus/claimbus/databus"
 )
 
-// Commands and batches go to orders. Both endpoints subscribe to the topic.
+// Most commands and batches go to orders. It and audit subscribe to the topic.
 const (
 	orders = "orders"
 	audit  = "audit"
-	topic  = "news"
+	topic  = "news" // which every other client packs
+
+	packedQueue = "packed"
+	ledgerQueue = "ledger" // is ordered, and packed too
 )
 
 var endpoints = []string{orders, audit}
@@ -133,6 +136,22 @@ func planOf(seed, number uint64) plan {
 	p.forwards = p.kind == command && p.fate == succeeds && r.IntN(25) == 0
 	if s := series(number >> 32); s != ordinary {
 		return p.in(s)
+	}
+	switch n := r.IntN(100); {
+	case n < 15 && p.kind == command && p.size < largest:
+		return p.ordered()
+	case n < 50 && p.kind != event:
+		p.queue = packedQueue
+	}
+	return p
+}
+
+// ordered makes a plan into a plain command of the ordered queue. None fails for
+// seconds on end, which would hold up a part of the whole round.
+func (p plan) ordered() plan {
+	p = plan{seed: p.seed, number: p.number, parts: 1, size: p.size, fate: p.fate, queue: ledgerQueue}
+	if p.fate == failsAlways {
+		p.fate = failsPermanently
 	}
 	return p
 }

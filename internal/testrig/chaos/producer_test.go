@@ -35,17 +35,26 @@ func produce(s settings, log journal) error {
 			sendAndClose(config, s.Seed, jobs, log)
 		}
 	})
+	inOrder := make(chan job, window)
+	sends.Go(func() { sendInOrder(b, s, inOrder, log, sends.Go) })
+	notePacks := sync.OnceFunc(func() { log.write(record{fact: packed}) })
 	for jobs := bufio.NewReader(os.Stdin); ; {
 		var j job
 		if _, err := fmt.Fscanf(jobs, jobFormat, &j.number, &j.version, &j.again); err != nil {
 			close(abandoned)
+			close(inOrder)
 			sends.Wait()
 			return b.Close()
 		}
-		p := planOf(s.Seed, j.number)
-		if p.abandoned && !j.again {
+		if b.Stats().Packed > 0 {
+			notePacks()
+		}
+		switch p := planOf(s.Seed, j.number); {
+		case p.queue == ledgerQueue:
+			inOrder <- j
+		case p.abandoned && !j.again:
 			abandoned <- j
-		} else {
+		default:
 			sends.Go(func() { send(b, p, j, log) })
 		}
 	}
@@ -104,6 +113,10 @@ func send(b *bus.Bus, p plan, j job, log journal) {
 	case batch:
 		_, err = b.SendBatch(ctx, p.target(), parts, options...)
 	}
+	logOutcome(ctx, id, err, log)
+}
+
+func logOutcome(ctx context.Context, id string, err error, log journal) {
 	switch {
 	case err == nil:
 		log.write(record{fact: accepted, id: id})

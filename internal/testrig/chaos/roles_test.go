@@ -35,7 +35,8 @@ type settings struct {
 	TransportURL, StoreURL string
 	Journal                string
 	Seed                   uint64
-	NewQueues              []string      // that consumers serve so far; they read later ones from standard input
+	NewQueues              []string // that consumers serve so far; they read later ones from standard input
+	PackEvents             bool
 	Mended                 bool          // handlers no longer fail
 	MeasureEvery           time.Duration // for a soak
 	Lose, Alter            string        // IDs to sabotage, to test the checker
@@ -85,7 +86,11 @@ func play(text string) error {
 }
 
 func (s settings) busConfig() bus.Config {
-	return bus.Config{TransportURL: s.TransportURL, StoreURL: s.StoreURL, MaxMessageSize: 64 << 10, Retention: time.Hour}
+	pack := []string{packedQueue, ledgerQueue}
+	if s.PackEvents {
+		pack = append(pack, topic)
+	}
+	return bus.Config{TransportURL: s.TransportURL, StoreURL: s.StoreURL, MaxMessageSize: 64 << 10, Retention: time.Hour, Pack: pack}
 }
 
 // sweep runs a janitor whose clock is so far ahead that every blob is past its

@@ -63,6 +63,8 @@ func newRound(t *testing.T, rig *rig, s settings, tick time.Duration) *round {
 	for _, queue := range endpoints {
 		r.must(r.operator.Endpoint(queue, bus.EndpointConfig{Topics: []string{topic}}).Declare(t.Context()))
 	}
+	r.must(r.operator.Endpoint(packedQueue, bus.EndpointConfig{}).Declare(t.Context()))
+	r.must(r.operator.Endpoint(ledgerQueue, bus.EndpointConfig{Ordered: true}).Declare(t.Context()))
 	r.plantLitter()
 
 	var pump sync.WaitGroup

@@ -23,6 +23,7 @@ const (
 	spentAttempt   violation = "lost an attempt that no handler failed"
 	strangeError   violation = "an error that no fault explains"
 	notReplayed    violation = "a dead letter that a replay did not bring back"
+	outOfOrder     violation = "started before an earlier message of its group had ended"
 )
 
 // findings has examples of each violation.
@@ -33,6 +34,7 @@ type tally struct {
 	planOf   func(number uint64) plan
 	messages map[string]*history // by ID
 	counts   map[fact]int
+	turns    turns
 	strange  []string
 	owed     int // deliveries of accepted messages
 	arrived  int // deliveries, without repeats
@@ -57,7 +59,7 @@ type arrivals struct {
 }
 
 func newTally(planOf func(uint64) plan) *tally {
-	return &tally{planOf: planOf, messages: map[string]*history{}, counts: map[fact]int{}}
+	return &tally{planOf: planOf, messages: map[string]*history{}, counts: map[fact]int{}, turns: turns{}}
 }
 
 func (t *tally) history(id string) *history {
@@ -108,6 +110,8 @@ func (t *tally) add(r record) {
 		} else {
 			at.failures++
 		}
+	case placed, started, ended:
+		t.turns.add(r)
 	case strange:
 		t.strange = append(t.strange, r.id+": "+r.note)
 	}

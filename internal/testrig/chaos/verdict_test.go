@@ -27,6 +27,9 @@ func (r *round) finish(total int) {
 		if r.tally.counts[promised] == 0 || r.tally.acceptedByClose == 0 {
 			r.Error("sends with no Wait were not put to the test")
 		}
+		if r.tally.counts[packed] == 0 || r.tally.counts[placed] == 0 {
+			r.Error("packs and order were not put to the test")
+		}
 	})
 }
 
@@ -49,7 +52,14 @@ func (r *round) drain(total, tolerated int) findings {
 	}
 	r.stop(r.running(consumer, sweeper)...)
 	r.readLetters()
-	return r.check(false)
+	found := r.check(false)
+	// Only now, since a journal that is still being read may lack an earlier end.
+	r.locked(func() {
+		if overtakers := r.tally.turns.overtakers(); len(overtakers) > 0 {
+			found[outOfOrder] = overtakers
+		}
+	})
+	return found
 }
 
 // replay shows that the dead letters are whole, by handling them after all.
@@ -78,7 +88,7 @@ func (r *round) readLetters() {
 
 // queued counts a queue that does not answer as one message.
 func (r *round) queued() (total int) {
-	for _, queue := range slices.Concat(endpoints, r.settings.NewQueues) {
+	for _, queue := range slices.Concat(endpoints, []string{packedQueue, ledgerQueue}, r.settings.NewQueues) {
 		n, err := r.operator.Transport().Ready(r.Context(), queue)
 		if total += n; err != nil {
 			total++
@@ -142,5 +152,6 @@ func (r *round) summarize(total int) {
 		n[notSent], n[unknown], n[sending]-n[accepted]-n[promised]-n[notSent]-n[unknown])
 	r.Logf("sends with no Wait: %d by handlers, %d accepted by Close", n[promised], r.tally.acceptedByClose)
 	r.Logf("deliveries: %d owed, %d handled with duplicates, %d planned failures, %d dead letters", r.tally.owed, n[handled], n[failed], letters)
+	r.Logf("order: %d messages, in %d runs of a handler; %d producers sent packs", n[placed], n[started], n[packed])
 	r.Logf("janitor: %d sweeps, which kept up to %d expired blobs that were still needed", n[swept], r.held)
 }
