@@ -52,14 +52,11 @@ func (d *download) open() error {
 	began := time.Now()
 	defer func() { d.pace.opened(time.Since(began)) }()
 	return callUnchecked(d.ctx, "get", d.key, func() (bool, error) {
-		ctx, cancel := context.WithCancel(d.ctx)
-		r, err := d.store.driver.Get(ctx, d.key, d.offset)
+		opened, err := d.store.get(d.ctx, d.key, d.offset)
 		if err != nil {
-			cancel()
 			return true, err
 		}
-		opened := &body{ReadCloser: r, cancel: cancel}
-		if versioned, ok := r.(interface{ Version() string }); ok {
+		if versioned, ok := opened.ReadCloser.(interface{ Version() string }); ok {
 			if d.offset > 0 && versioned.Version() != d.version {
 				_ = opened.Close()
 				return false, fmt.Errorf("%w: the blob was overwritten while it was being read", ErrUnavailable)

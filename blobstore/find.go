@@ -37,7 +37,7 @@ func (s *Store) ListPrefix(ctx context.Context, dir, prefix string) iter.Seq2[En
 // nothing to send.
 func (s *Store) Exists(ctx context.Context, key string, size int64) (bool, error) {
 	err := s.call(ctx, "look for", key, func() (bool, error) {
-		r, err := s.driver.Get(ctx, key, max(size, 0))
+		r, err := s.get(ctx, key, max(size, 0))
 		if err == nil {
 			_ = r.Close()
 		}

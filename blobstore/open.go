@@ -42,7 +42,9 @@ func Open(ctx context.Context, location string) (*Store, error) {
 		return nil, fmt.Errorf("open store: %w", err)
 	}
 	public := url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}
-	return &Store{driver: driver, location: public.String()}, nil
+	store := New(driver)
+	store.location = public.String()
+	return store, nil
 }
 
 func parseLocation(location string) (*url.URL, error) {

@@ -1,6 +1,6 @@
 // Package blobstore keeps blobs in a pluggable store. [Store] adds key checks,
-// retries and resumed downloads to a small [Driver]; each subpackage is a
-// driver that registers its URL scheme when imported.
+// retries, hedging and resumed downloads to a small [Driver]; each subpackage is
+// a driver that registers its URL scheme when imported.
 package blobstore
 
 import (
@@ -20,10 +20,17 @@ import (
 type Store struct {
 	driver   Driver
 	location string
+	hedging  hedging
 }
 
 // New wraps a driver. Closing the Store closes the driver.
-func New(driver Driver) *Store { return &Store{driver: driver} }
+func New(driver Driver) *Store {
+	s := &Store{driver: driver}
+	if hedger, ok := driver.(Hedger); ok {
+		s.hedging.gets, s.hedging.puts = hedger.Hedges()
+	}
+	return s
+}
 
 // Driver returns the driver that the Store wraps.
 func (s *Store) Driver() Driver { return s.driver }

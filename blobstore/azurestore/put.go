@@ -25,6 +25,8 @@ func (d *driver) Put(ctx context.Context, key string, r io.Reader, size int64) e
 	return parts.Put(once(ctx), &upload{blob: d.blob(key)}, limits, r, size)
 }
 
+func (d *driver) Hedges() (gets, puts bool) { return true, true }
+
 // upload is one put.
 type upload struct {
 	blob *blockblob.Client

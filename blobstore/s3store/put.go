@@ -25,11 +25,24 @@ func (d *driver) Put(ctx context.Context, key string, r io.Reader, size int64) e
 	return parts.Put(ctx, d.newUpload(key), d.partLimits(), r, size)
 }
 
-// partLimits knows Cloudflare R2 by its address. It refuses unequal parts only
-// when they have all been sent, which is too late for a stream.
+// Services that are known by their addresses.
+const (
+	cloudflareR2 = ".r2.cloudflarestorage.com"
+	google       = "storage.googleapis.com"
+)
+
+func (d *driver) isAt(service string) bool {
+	return strings.Contains(aws.ToString(d.client.Options().BaseEndpoint), service)
+}
+
+// Hedges leaves out the puts of services that take one write a second to a key.
+func (d *driver) Hedges() (gets, puts bool) { return true, !d.isAt(cloudflareR2) && !d.isAt(google) }
+
+// partLimits allows for R2, which refuses unequal parts only when they have all
+// been sent. That is too late for a stream.
 func (d *driver) partLimits() parts.Limits {
 	own := limits
-	own.EqualParts = strings.Contains(aws.ToString(d.client.Options().BaseEndpoint), ".r2.cloudflarestorage.com")
+	own.EqualParts = d.isAt(cloudflareR2)
 	return own
 }
 

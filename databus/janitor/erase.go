@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/internal/ledger"
+	"github.com/claimbus/claimbus/internal/pause"
 )
 
 // ErrNotErased means that the messages have objects which were not in the plan, as
@@ -35,6 +37,9 @@ type Erased struct {
 // needs it. It then looks again, so nil means that the store lists nothing of these
 // messages. After an error, a new plan finds what is left.
 //
+// In a store that repeats slow puts, it first waits until the blobs are half a minute
+// old, so that a late repeat cannot bring one back.
+//
 // It cannot reach a message in a broker, an outbox or a spool, nor what a bucket
 // keeps of deleted objects.
 func Erase(ctx context.Context, store *blobstore.Store, plan Plan, options EraseOptions) (result Erased, err error) {
@@ -43,6 +48,9 @@ func Erase(ctx context.Context, store *blobstore.Store, plan Plan, options Erase
 	}
 	if plan.Total().Count == 0 {
 		return result, nil
+	}
+	if err := pause.For(ctx, plan.untilSettled(store)); err != nil {
+		return result, fmt.Errorf("waiting until the newest blob can no longer be written again: %w", err)
 	}
 	selection := fmt.Sprintf("%d objects of named messages", plan.Total().Count)
 	record := ledger.New(store, options.Cipher).StartAction(ctx, ledger.Action{Kind: ledger.Erased, By: options.By, Selection: selection})
@@ -59,6 +67,18 @@ func Erase(ctx context.Context, store *blobstore.Store, plan Plan, options Erase
 		result.Unrecorded = unrecorded.Error()
 	}
 	return result, err
+}
+
+// untilSettled is how long a repeated put could still bring one of the blobs back.
+func (p Plan) untilSettled(store *blobstore.Store) (wait time.Duration) {
+	for _, m := range p.Messages {
+		for _, o := range m.Objects {
+			if o.Kind == Blob {
+				wait = max(wait, store.UntilSettled(blobstore.Entry{Size: o.Bytes, Modified: o.modified}))
+			}
+		}
+	}
+	return wait
 }
 
 // delete takes the letters first, so that none is replayed without its blobs, and

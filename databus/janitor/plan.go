@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -52,7 +53,8 @@ type Object struct {
 	Key   string `json:"key"`
 	Bytes int64  `json:"bytes"`
 
-	message uuid.UUID
+	message  uuid.UUID
+	modified time.Time
 }
 
 // Kind is what an [Object] is.
@@ -77,7 +79,7 @@ func newObject(kind Kind, entry blobstore.Entry) Object {
 		kind = UploadReceipt
 	}
 	message, _ := messageOf(entry)
-	return Object{Kind: kind, Key: entry.Key, Bytes: entry.Size, message: message}
+	return Object{Kind: kind, Key: entry.Key, Bytes: entry.Size, message: message, modified: entry.Modified}
 }
 
 // Total adds up the plan's objects.
