@@ -114,7 +114,10 @@ func (d *delivery) fetchAndDecode(ctx context.Context, reserve databus.Reserve) 
 			return nil, nil, err
 		}
 	}
-	message, err := d.DataBus.FetchWithin(ctx, e, reserve)
+	message, err := d.ahead.take(ctx, d.early, reserve)
+	if errors.Is(err, errCalledOff) {
+		message, err = d.DataBus.FetchWithin(ctx, e, reserve)
+	}
 	if err != nil {
 		return nil, nil, err
 	}

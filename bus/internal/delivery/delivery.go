@@ -24,7 +24,8 @@ type delivery struct {
 	releaseHold func()
 	identified  bool // as another library's, by a resolver
 
-	body body
+	body  body
+	early *earlyFetch // nil unless it is fetched ahead
 	// stays is set when an ordered message is to run again, in place of a copy.
 	stays bool
 
@@ -39,6 +40,7 @@ func (d *delivery) Urgent() bool { return d.state.Attempt > 0 || d.state.Generat
 // Done implements [consume.Job].
 func (d *delivery) Done() {
 	d.clearCrash() // for a handler that a shutdown did not wait for
+	d.ahead.drop(d.early)
 	d.releaseHold()
 	if d.Ordered {
 		d.spill.remove(d.body)
@@ -50,6 +52,8 @@ var errGoexit = errors.New("the handler ended its goroutine, as t.Fatal does")
 
 // Run implements [consume.Job].
 func (d *delivery) Run() {
+	d.ahead.claim(d.early)
+	defer d.ahead.drop(d.early)
 	if err := d.loadBody(); err != nil {
 		d.Logger.Warn("claimbus: cannot read a waiting message from its temporary file, so it goes back to the queue", "error", err)
 		d.lease.Release()
@@ -140,6 +144,12 @@ func (d *delivery) try() (f *failure, interrupted error) {
 		return nil, err
 	}
 
+	if d.guard.Watches(d.lease.Delivery) { // a crash from here on is taken to be its own
+		defer d.ahead.resume()
+		if err := d.ahead.stop(waiting); err != nil {
+			return nil, err
+		}
+	}
 	// Before leave, so that the next suspect cannot kill the process first.
 	defer d.clearCrash()
 	if err := d.countCrash(waiting); err != nil {

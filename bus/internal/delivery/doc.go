@@ -12,6 +12,8 @@
 //  6. Settling. Success is acknowledged. A failure becomes a delayed copy or a
 //     dead letter, as package policy decides.
 //
+// While a message waits for its worker, its moved values may be fetched ahead; see ahead.go.
+//
 // These must stay true:
 //
 //   - A message is acknowledged only once whatever replaces it is durable.

@@ -99,6 +99,7 @@ type Processor struct {
 
 	breaker  *Breaker
 	levels   [wire.MaxDepth + 1]func() level
+	ahead    *ahead
 	spill    spill
 	progress *progress
 	counting counterLocks
@@ -113,6 +114,7 @@ func New(shared Shared, config Config) *Processor {
 		Config:   config,
 		breaker:  NewBreaker(config.Breaker, config.Logger),
 		levels:   newLevels(shared, config.Rules.MaxCrashes),
+		ahead:    newAhead(shared.Memory),
 		spill:    spill{limit: shared.MaxPrefetched},
 		progress: newProgress(),
 		counting: newCounterLocks(),
@@ -145,6 +147,9 @@ func (p *Processor) admit(lease *consume.Lease) *delivery {
 		d.putBodyAway()
 	}
 	p.progress.inHand.Add(1)
+	if d.worthFetchingAhead() {
+		p.ahead.add(d)
+	}
 	return d
 }
 
