@@ -10,11 +10,13 @@ import (
 	"github.com/claimbus/claimbus/bus/transport"
 )
 
-// SendAsync is [Bus.Send] without the wait for the broker, so that one
-// goroutine can pipeline. It returns once body is encoded and its blobs are
-// stored, and blocks while [Config.MaxBytesInFlight] is used up. ctx covers only
-// that much: from then on, the send goes on until it is done or the bus closes.
-// Pipelined messages may reach the queue in any order.
+// SendAsync is [Bus.Send] without the wait for the store and the broker, so that
+// one goroutine can pipeline. It returns once it has done with body, which may then
+// be changed. It waits for the upload of a stream, of a large value, and of any
+// blob while many are being stored, and it blocks while [Config.MaxBytesInFlight]
+// is used up. ctx covers only that much: from then on, the send goes on until it is
+// done or the bus closes. Pipelined messages with no group may reach the queue in
+// any order.
 //
 // There is no need to call Wait. With a handler's context, the handler's message
 // is acknowledged only after the send, and is retried if that fails. Elsewhere, a
@@ -45,9 +47,15 @@ func (b *Bus) sendAsync(ctx context.Context, m *Outgoing) *Pending {
 	}
 	defer b.sends.leave()
 	m.pending = p
-	if ticket, err := b.dispatch(ctx, m); ticket == nil {
-		p.id = m.finalID()
+	d, err := b.prepare(ctx, m)
+	p.id = m.finalID()
+	switch {
+	case err != nil:
 		p.finish(err)
+	case d.detach():
+		go func() { _, _ = d.depart(context.WithoutCancel(ctx)) }()
+	default:
+		_, _ = d.depart(ctx)
 	}
 	return p
 }

@@ -48,6 +48,7 @@ type Bus struct {
 
 	sendLimit, recoveryLimit *rate.Limiter
 	fitting                  *budget.Account // memory of messages being encoded and uploaded
+	later                    *budget.Spare   // of the same budget; see laterBlobs
 	paused                   atomic.Bool
 	hasStage, sentDirectly   atomic.Bool // whether sends need the broker; see Check
 	unclaimed                unclaimedFailures
@@ -75,8 +76,9 @@ func Open(ctx context.Context, config Config) (*Bus, error) {
 	if err != nil {
 		return nil, fmt.Errorf("bus config: %w", err)
 	}
+	storing := budget.New(config.MaxBytesInFlight)
 	b := &Bus{
-		config: config, fitting: budget.New(config.MaxBytesInFlight).Account(),
+		config: config, fitting: storing.Account(), later: storing.Spare(laterShare),
 		sendLimit: newLimiter(config.SendRate), recoveryLimit: newLimiter(config.RecoveryRate),
 		stopped: map[string]EndpointStats{},
 	}

@@ -15,14 +15,28 @@ import (
 	"github.com/claimbus/claimbus/internal/pause"
 )
 
-// dispatch fits a message and starts sending it. With no error and no ticket,
-// the message is in a stage.
-func (b *Bus) dispatch(ctx context.Context, m *Outgoing) (ticket *send.Ticket, err error) {
+// departure is a fitted message that has not left yet. It counts as a send under
+// way, and holds its blobs and its place in its group, until depart is called.
+type departure struct {
+	*Outgoing
+	bus     *Bus
+	route   *send.Route
+	fitted  send.Message
+	release func()      // of the hold on its blobs
+	later   *laterBlobs // nil unless its caller may go on before the store answers
+}
+
+// prepare fits a message. From then on, its body is not read.
+func (b *Bus) prepare(ctx context.Context, m *Outgoing) (d *departure, err error) {
 	if !b.sends.enter() {
 		return nil, ErrClosed
 	}
+	d = &departure{Outgoing: m, bus: b, release: func() {}}
+	prepared := false
 	defer func() { // also if a user's marshaler panics
-		if ticket == nil {
+		if !prepared {
+			d.letGo()
+			m.place.Leave()
 			b.sendEnded(err)
 		}
 	}()
@@ -32,42 +46,71 @@ func (b *Bus) dispatch(ctx context.Context, m *Outgoing) (ticket *send.Ticket, e
 	} else if !b.sentDirectly.Load() {
 		b.sentDirectly.Store(true)
 	}
-	route, err := b.admitSend(ctx, m)
+	d.route, err = b.admitSend(ctx, m)
 	if err != nil {
-		return nil, err
+		return d, err
 	}
-	// Before the upload, so that a small message cannot overtake a large one. An
-	// outbox keeps the order of its commits instead.
+	// An outbox keeps the order of its commits, and must have the message before its
+	// caller commits.
 	if !m.Staged {
-		m.place = route.TakePlace(m.group)
-	}
-	defer func() {
-		if ticket == nil {
-			m.place.Leave()
+		m.place = d.route.TakePlace(m.group) // before the upload, so that a small message cannot overtake
+		if m.pending != nil || m.accepted != nil {
+			d.later = &laterBlobs{memory: b.later.Loan()}
 		}
-	}()
+	}
 	if err := b.awaitRate(ctx, m); err != nil {
-		return nil, err
+		return d, err
 	}
-	fitted, release, err := b.fit(ctx, route, m)
-	defer release()
-	if err != nil {
-		return nil, err
+	err = d.fit(ctx)
+	prepared = err == nil
+	return d, err
+}
+
+// detach reports whether the caller can be spared a wait for the store: for this
+// message's blobs, or for those of an earlier one of its group.
+func (d *departure) detach() bool {
+	if d.later == nil || len(d.later.blobs) == 0 && d.place.HasTurn() {
+		return false
 	}
-	if m.stage != nil {
-		return nil, b.putInStage(ctx, m.stage, route, fitted)
-	}
-	fitted.Place = m.place
-	fitted.Done = b.sendEnded
-	if p := m.pending; p != nil {
-		p.id = m.ID
-		fitted.Detached = true
-		fitted.Done = func(err error) {
+	return d.later.reserve(d.fitted.Envelope.Len())
+}
+
+// depart stores what is left to store, and starts sending. With no error and no
+// ticket, the message is in a stage. A [Pending] gets the result in any case.
+func (d *departure) depart(ctx context.Context) (ticket *send.Ticket, err error) {
+	b := d.bus
+	d.fitted.Place = d.place
+	d.fitted.Done = b.sendEnded
+	if p := d.pending; p != nil {
+		d.fitted.Detached = true
+		d.fitted.Done = func(err error) {
 			p.finish(err) // first, so that Close sees a failure
 			b.sendEnded(err)
 		}
 	}
-	return route.Enqueue(ctx, fitted), nil
+	defer func() {
+		d.letGo()
+		if ticket == nil {
+			d.place.Leave()
+			d.fitted.Done(err)
+		}
+	}()
+	if err := d.later.store(ctx, b); err != nil {
+		return nil, err
+	}
+	b.stats.count(d.Report)
+	if d.stage != nil {
+		return nil, b.putInStage(ctx, d.stage, d.route, d.fitted)
+	}
+	return d.route.Enqueue(ctx, d.fitted), nil
+}
+
+// letGo ends the hold on the blobs and the loan of memory. A ticket has its own.
+func (d *departure) letGo() {
+	d.release()
+	if d.later != nil {
+		d.later.memory.Release()
+	}
 }
 
 // dispatchAndWait is the innermost SendFunc.
@@ -75,7 +118,14 @@ func (b *Bus) dispatchAndWait(ctx context.Context, m *Outgoing) error {
 	if b.config.Spool != nil && m.stage == nil {
 		m.stage = spooling{b, m}
 	}
-	ticket, err := b.dispatch(ctx, m)
+	d, err := b.prepare(ctx, m)
+	if err != nil {
+		return err
+	}
+	if d.detach() {
+		m.accepted()
+	}
+	ticket, err := d.depart(ctx)
 	if ticket == nil {
 		return err
 	}
@@ -110,10 +160,9 @@ func reserveForSend(memory *budget.Reservation) databus.Reserve {
 	}
 }
 
-// fit turns a message into an envelope that its route takes. Its blobs are held
-// until release is called.
-func (b *Bus) fit(ctx context.Context, route *send.Route, m *Outgoing) (fitted send.Message, release func(), err error) {
-	release = func() {}
+// fit turns the message into an envelope that its route takes.
+func (d *departure) fit(ctx context.Context) (err error) {
+	b, m, route, fitted := d.bus, d.Outgoing, d.route, &d.fitted
 	state := wire.State{Sent: time.Now()}
 	if m.To.Topic {
 		state.Topic = route.Name
@@ -124,7 +173,7 @@ func (b *Bus) fit(ctx context.Context, route *send.Route, m *Outgoing) (fitted s
 	if m.TTL > 0 {
 		state.Expires = state.Sent.Add(max(m.Delay, 0)).Add(m.TTL)
 	}
-	fitted = send.Message{Due: state.Due, Envelope: databus.Envelope{ID: m.ID, Type: m.Type, Headers: state.Apply(m.Headers)}}
+	*fitted = send.Message{Due: state.Due, Envelope: databus.Envelope{ID: m.ID, Type: m.Type, Headers: state.Apply(m.Headers)}}
 	maps.Copy(fitted.Envelope.Headers, m.ownHeaders)
 	if m.group != "" {
 		fitted.Envelope.Headers[transport.GroupHeader] = m.group
@@ -143,11 +192,14 @@ func (b *Bus) fit(ctx context.Context, route *send.Route, m *Outgoing) (fitted s
 	}
 	target.BeforeUpload = func(ctx context.Context, folder databus.Folder) error {
 		fitted.Folder = folder
-		release = b.ledger.Keep(folder)
+		d.release = b.ledger.Keep(folder)
 		if _, err := b.ledger.Prepare(ctx); err != nil { // while the store has room
 			return err
 		}
 		return route.Protect(ctx, folder, state.Due)
+	}
+	if d.later != nil {
+		target.PutLater = d.later.take
 	}
 	memory := b.fitting.Reservation()
 	defer memory.Release()
@@ -155,7 +207,7 @@ func (b *Bus) fit(ctx context.Context, route *send.Route, m *Outgoing) (fitted s
 	if m.batch {
 		body, err = b.batchBody(ctx, m, &target)
 		if err != nil {
-			return fitted, release, err
+			return err
 		}
 	}
 	if route.Foreign || m.plain {
@@ -173,8 +225,7 @@ func (b *Bus) fit(ctx context.Context, route *send.Route, m *Outgoing) (fitted s
 	if m.report != nil {
 		*m.report = m.Report
 	}
-	b.stats.count(m.Report)
-	return fitted, release, err
+	return err
 }
 
 // admitSend refuses what cannot be sent, before any work is spent on it.

@@ -33,7 +33,8 @@ type uploader struct {
 	folder     Folder
 	id         string
 	memory     *memory.Account
-	slot       *slot // set for an early upload
+	slot       *slot                              // set for an early upload
+	putLater   func(key string, data []byte) bool // see Target.PutLater
 	// uncompressed is set while it stores a Blob that a browser is to download.
 	uncompressed bool
 }
@@ -124,7 +125,7 @@ func (u uploader) putBytes(ctx context.Context, c *Claim, data []byte) error {
 	c.Digest = Digest(data)
 	u.name(c, bytes.NewReader(data), c.Size)
 	if u.verbatim(c) {
-		return u.store.PutBytes(ctx, u.key(c), data)
+		return u.putEncoded(ctx, c, data)
 	}
 	held := streamMemory(codec.CompressorNamed(c.Encoding), u.cipher)
 	if err := u.memory.Take(ctx, held); err != nil {
@@ -148,7 +149,14 @@ func (u uploader) putBytes(ctx context.Context, c *Claim, data []byte) error {
 	if err != nil {
 		return err
 	}
-	return u.store.PutBytes(ctx, u.key(c), encoded.Bytes())
+	return u.putEncoded(ctx, c, encoded.Bytes())
+}
+
+func (u uploader) putEncoded(ctx context.Context, c *Claim, encoded []byte) error {
+	if u.putLater != nil && u.putLater(u.key(c), encoded) {
+		return nil
+	}
+	return u.store.PutImmutable(ctx, u.key(c), encoded)
 }
 
 func (u uploader) putFile(ctx context.Context, c *Claim, path string, progress func(int64)) error {
@@ -162,18 +170,39 @@ func (u uploader) putFile(ctx context.Context, c *Claim, path string, progress f
 		return err
 	}
 	c.Size = before.Size()
-	u.name(c, f, c.Size)
-	uploaded := watch(f, progress)
-	if u.verbatim(c) {
-		err = u.putVerbatimFile(ctx, c, f, uploaded)
+	if u.putLater != nil && progress == nil && c.Size <= smallBlob {
+		err = u.putFileFromMemory(ctx, c, f)
 	} else {
-		err = u.putSeekable(ctx, c, uploaded)
+		err = u.putFileFromDisk(ctx, c, f, progress)
 	}
 	after, statErr := f.Stat()
 	if statErr == nil && (after.Size() != before.Size() || !after.ModTime().Equal(before.ModTime())) {
 		return fmt.Errorf("%q changed while it was being sent", path)
 	}
 	return errors.Join(err, statErr)
+}
+
+// putFileFromMemory reads the file now, so that it can be stored later.
+func (u uploader) putFileFromMemory(ctx context.Context, c *Claim, f *os.File) error {
+	space, giveBack, err := u.memory.Borrow(ctx, c.Size)
+	if err != nil {
+		return err
+	}
+	defer giveBack()
+	data := space[:c.Size]
+	if _, err := f.ReadAt(data, 0); err != nil {
+		return fmt.Errorf("reading its source: %w", err)
+	}
+	return u.putBytes(ctx, c, data)
+}
+
+func (u uploader) putFileFromDisk(ctx context.Context, c *Claim, f *os.File, progress func(int64)) error {
+	u.name(c, f, c.Size)
+	uploaded := watch(f, progress)
+	if u.verbatim(c) {
+		return u.putVerbatimFile(ctx, c, f, uploaded)
+	}
+	return u.putSeekable(ctx, c, uploaded)
 }
 
 // putVerbatimFile hands the file to the driver, which may upload its parts in

@@ -70,6 +70,16 @@ func offerTurn(element *list.Element) {
 	}
 }
 
+// HasTurn reports whether [Place.AwaitTurn] would return at once.
+func (p *Place) HasTurn() bool {
+	if p == nil {
+		return true
+	}
+	p.lines.mu.Lock()
+	defer p.lines.mu.Unlock()
+	return p.hasTurn
+}
+
 // AwaitTurn waits until every earlier send of the group is queued, or has left.
 func (p *Place) AwaitTurn(ctx context.Context) error {
 	if p == nil {
