@@ -23,10 +23,14 @@ var Options = json.JoinOptions(
 	jsontext.EscapeForJS(false),
 )
 
+// Plain is the options to encode a value with that needs no hook. Any hook slows
+// every value down.
+var Plain = json.JoinOptions(Options, jsontext.AllowInvalidUTF8(false))
+
 // Writing returns the options to encode with, which call hooks first.
 func Writing(hooks ...*json.Marshalers) json.Options {
 	hooks = append(hooks, json.MarshalToFunc(writeNumber))
-	return json.JoinOptions(Options, jsontext.AllowInvalidUTF8(false), json.WithMarshalers(json.JoinMarshalers(hooks...)))
+	return json.JoinOptions(Plain, json.WithMarshalers(json.JoinMarshalers(hooks...)))
 }
 
 // Reading returns the options to decode with, which call hooks first.
@@ -55,7 +59,7 @@ func Unmarshal(data []byte, v any) error {
 	if bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff")) {
 		return errors.New("the message is in UTF-16, and JSON must be in UTF-8")
 	}
-	if target.HasNumber() || target.HasQuoted() { // any hook slows every value down
+	if target.HasNumber() || target.HasQuoted() {
 		return json.Unmarshal(TrimBOM(data), v, reading)
 	}
 	return json.Unmarshal(TrimBOM(data), v, Options)

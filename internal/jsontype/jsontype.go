@@ -24,6 +24,8 @@ type info struct {
 	marshals          bool // with a method of its own
 	marshalsByPointer bool // likewise, if the value has an address
 	unmarshals        bool
+	usesEncoder       bool // its method writes through the caller's encoder
+	isBlob            bool // it looks like a databus.Blob
 	fields            []field
 }
 
@@ -35,7 +37,7 @@ type field struct {
 	tagged   bool
 	quoted   bool // it has the string option
 	optional bool // it has omitempty or omitzero
-	omitZero bool // it has omitzero, and no IsZero method decides
+	omitZero bool // it has omitzero, and no IsZero method decides, except a blob's
 }
 
 var infos sync.Map // reflect.Type → *info
@@ -49,6 +51,8 @@ func infoOf(t reflect.Type) *info {
 		marshals:          slices.ContainsFunc(marshalers, t.Implements),
 		marshalsByPointer: slices.ContainsFunc(marshalers, pointer.Implements),
 		unmarshals:        slices.ContainsFunc(unmarshalers, pointer.Implements),
+		usesEncoder:       pointer.Implements(reflect.TypeFor[json.MarshalerTo]()),
+		isBlob:            t.Implements(blob),
 	}
 	if t.Kind() == reflect.Struct {
 		found.fields = fieldsOf(t)
@@ -58,6 +62,10 @@ func infoOf(t reflect.Type) *info {
 }
 
 var (
+	blob = reflect.TypeFor[interface {
+		IsZero() bool
+		Size() int64
+	}]()
 	zeroer     = reflect.TypeFor[interface{ IsZero() bool }]()
 	marshalers = []reflect.Type{
 		reflect.TypeFor[json.Marshaler](), reflect.TypeFor[json.MarshalerTo](),
@@ -116,7 +124,7 @@ func collectFields(t reflect.Type, index []int, parents []reflect.Type) []field 
 			typ:      sf.Type,
 			tagged:   isName(options[0]),
 			quoted:   slices.Contains(options[1:], "string"),
-			omitZero: slices.Contains(options[1:], "omitzero") && !reflect.PointerTo(sf.Type).Implements(zeroer),
+			omitZero: slices.Contains(options[1:], "omitzero") && (sf.Type.Implements(blob) || !reflect.PointerTo(sf.Type).Implements(zeroer)),
 			optional: slices.Contains(options[1:], "omitempty") || slices.Contains(options[1:], "omitzero"),
 		}
 		switch {

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"pgregory.net/rapid"
 
 	"github.com/claimbus/claimbus/internal/jsontype"
@@ -56,5 +57,42 @@ func TestCheckingAMessageThatMatchesAllocatesNothing(t *testing.T) {
 	})
 	if allocations > 0 {
 		t.Fatalf("%v allocations", allocations)
+	}
+}
+
+type blob struct{ data *[]byte }
+
+func (b blob) IsZero() bool { return b.data == nil }
+func (blob) Size() int64    { return 0 }
+
+type ownWriter struct{}
+
+func (*ownWriter) MarshalJSONTo(enc *jsontext.Encoder) error { return enc.WriteToken(jsontext.Null) }
+
+// An encoder leaves its hooks out for a value that is not special.
+func TestAMeasureFindsWhatNeedsAHook(t *testing.T) {
+	type attached struct {
+		File blob `json:",omitzero"`
+	}
+	for _, c := range []struct {
+		value   any
+		special bool
+	}{
+		{whole{Parts: []Part{{Name: "a"}}}, false},
+		{map[string]any{"at": time.Now(), "count": 1.5}, false},
+		{attached{}, false},
+		{attached{blob{new([]byte)}}, true},
+		{struct {
+			File blob `json:",omitempty"`
+		}{}, true},
+		{[]any{map[string]*blob{"file": {}}}, true},
+		{[]any{json.Number("1")}, true},
+		{[]json.Number{"1"}, true},
+		{[]ownWriter{{}}, true},
+	} {
+		size, err := jsontype.Measure(c.value, math.MaxInt64)
+		if err != nil || size.Special != c.special {
+			t.Errorf("%#v: special is %v, %v", c.value, size.Special, err)
+		}
 	}
 }

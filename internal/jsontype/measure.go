@@ -1,6 +1,7 @@
 package jsontype
 
 import (
+	stdjson "encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
@@ -26,6 +27,8 @@ type Size struct {
 	Rest int64
 	// Token is the longest single string in Rest.
 	Token int64
+	// Special says that the value has, or may have, a blob or an encoding/json.Number.
+	Special bool
 }
 
 // Total is the whole size.
@@ -37,6 +40,7 @@ var (
 
 	stringType = reflect.TypeFor[string]()
 	bytesType  = reflect.TypeFor[[]byte]()
+	numberType = reflect.TypeFor[stdjson.Number]()
 )
 
 // Measure sizes up v, and refuses one that has a cycle or nests too deep. It
@@ -80,6 +84,7 @@ func (m *measurer) value(v reflect.Value, at place) error {
 	switch v.Kind() {
 	case reflect.String:
 		m.text(v.Len(), v.Type() == stringType)
+		m.Special = m.Special || v.Type() == numberType
 	case reflect.Pointer, reflect.Interface:
 		m.Rest-- // it writes nothing itself
 		return m.value(v.Elem(), at.behind(v.Kind() == reflect.Pointer))
@@ -105,6 +110,7 @@ func (m *measurer) composite(v reflect.Value, at place) error {
 		return nil
 	}
 	known := infoOf(t)
+	m.Special = m.Special || known.isBlob || known.usesEncoder
 	if known.marshals || known.marshalsByPointer && at.addressable {
 		return nil
 	}

@@ -2,7 +2,6 @@ package jsontype
 
 import (
 	"bytes"
-	stdjson "encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
@@ -81,7 +80,7 @@ func (l *layout) visit(t reflect.Type, seen map[reflect.Type]bool) {
 		return
 	}
 	seen[t] = true
-	l.hasNumber = l.hasNumber || t == reflect.TypeFor[stdjson.Number]()
+	l.hasNumber = l.hasNumber || t == numberType
 	switch t.Kind() {
 	case reflect.Struct:
 		for _, f := range infoOf(t).fields {

@@ -47,9 +47,9 @@ var (
 // encoder writes JSON, and takes values out in the same pass. Its hooks are
 // bound to it, so it is pooled whole.
 type encoder[B Blob] struct {
-	enc     jsontext.Encoder
-	options json.Options
-	small   []byte
+	enc    jsontext.Encoder
+	hooked json.Options
+	small  []byte
 	encoding[B]
 }
 
@@ -69,7 +69,7 @@ type encoding[B Blob] struct {
 
 func newEncoder[B Blob]() *encoder[B] {
 	e := &encoder[B]{small: make([]byte, 0, smallBody)}
-	e.options = jsonopt.Writing(json.MarshalToFunc(e.writeText), json.MarshalToFunc(e.writeBytes), json.MarshalToFunc(e.writeBlob))
+	e.hooked = jsonopt.Writing(json.MarshalToFunc(e.writeText), json.MarshalToFunc(e.writeBytes), json.MarshalToFunc(e.writeBlob))
 	return e
 }
 
@@ -100,7 +100,11 @@ func (c *Codec[B]) Encode(ctx context.Context, account *memory.Account, v any, l
 		e = newEncoder[B]()
 	}
 	e.encoding = encoding[B]{ctx: ctx, memory: account, limit: limit, expected: size.Rest}
-	doc, err := e.encode(v)
+	options := jsonopt.Plain
+	if size.Long > 0 || size.Special {
+		options = e.hooked
+	}
+	doc, err := e.encode(v, options)
 	if err == nil && e.large == nil { // else the library's buffer may be large too
 		e.encoding = encoding[B]{}
 		c.encoders.Put(e)
@@ -111,9 +115,9 @@ func (c *Codec[B]) Encode(ctx context.Context, account *memory.Account, v any, l
 // withSlack allows for the digits, escapes and base64 that a measure leaves out.
 func withSlack(size int64) int64 { return size + size/2 }
 
-func (e *encoder[B]) encode(v any) (Document[B], error) {
+func (e *encoder[B]) encode(v any, options json.Options) (Document[B], error) {
 	e.small = e.small[:0]
-	e.enc.Reset(e, e.options)
+	e.enc.Reset(e, options)
 	err := json.MarshalEncode(&e.enc, v)
 	if e.failed != nil {
 		return Document[B]{}, e.failed
