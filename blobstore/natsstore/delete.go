@@ -3,34 +3,13 @@ package natsstore
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/claimbus/claimbus/blobstore/internal/parts"
 	"github.com/claimbus/claimbus/internal/fault"
-	"github.com/claimbus/claimbus/internal/natsconf"
 )
 
 func (d *driver) Delete(ctx context.Context, keys []string, errs []error) {
-	var group errgroup.Group
-	group.SetLimit(parallelCalls)
-	// Once the server is silent, the other keys need not wait to learn that too.
-	var silence atomic.Pointer[error]
-	for i, key := range keys {
-		group.Go(func() error {
-			if err := silence.Load(); err != nil {
-				errs[i] = *err
-				return nil
-			}
-			err := d.delete(ctx, key)
-			if errors.Is(err, natsconf.ErrNoAnswer) {
-				silence.Store(&err)
-			}
-			errs[i] = err
-			return nil
-		})
-	}
-	_ = group.Wait()
+	parts.DeleteSingly(keys, errs, parallelCalls, func(key string) error { return d.delete(ctx, key) })
 }
 
 func (d *driver) delete(ctx context.Context, key string) error {
