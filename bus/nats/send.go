@@ -1,0 +1,142 @@
+package nats
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/claimbus/claimbus/bus/internal/cloudqueue"
+	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/internal/natsconf"
+)
+
+// Send implements [transport.Transport].
+func (t *Transport) Send(ctx context.Context, to transport.Address, msgs []transport.Outgoing, errs []error) {
+	conn, err := t.connectFor(ctx, to.Name)
+	if err != nil {
+		transport.FailAll(errs, err)
+		return
+	}
+	place, limit := t.names.placeOf(to), conn.MaxPayload()
+	publishes, indexes := make([]*nats.Msg, 0, len(msgs)), make([]int, 0, len(msgs))
+	for i := range msgs {
+		m := &msgs[i]
+		if t.Size(to, &m.Envelope) > limit {
+			errs[i] = &transport.TooLargeError{Limit: limit}
+			continue
+		}
+		if m.Delay > 0 && place.shared {
+			errs[i] = fmt.Errorf("%w: %v cannot delay", errors.ErrUnsupported, to)
+			continue
+		}
+		msg := encode(place.subject, &m.Envelope, dedupID(m))
+		if m.Delay > 0 {
+			t.schedule(msg, to.Name, time.Now().Add(m.Delay))
+		}
+		publishes = append(publishes, msg)
+		indexes = append(indexes, i)
+	}
+
+	answers := conn.RequestAll(ctx, publishes)
+	describe := sync.OnceValues(func() (*jetstream.StreamInfo, error) { return conn.StreamInfo(ctx, place.stream) })
+	for j, i := range indexes {
+		errs[i] = t.outcome(to, &msgs[i], answers[j], describe)
+	}
+	if place.shared && slices.Contains(errs, nil) && t.isUnheard(ctx, conn, to) {
+		for i := range errs {
+			errs[i] = cmp.Or(errs[i], nobodyAt(to))
+		}
+	}
+}
+
+// dedupID makes the server drop a copy that it already has.
+func dedupID(m *transport.Outgoing) string {
+	const longest = 64
+	if m.Copy != "" && len(m.Copy) <= longest && isPlainValue(m.Copy) {
+		return m.Copy
+	}
+	return cloudqueue.DeduplicationID(m)
+}
+
+// outcome reads the answer to a publish. describe asks about the stream.
+func (t *Transport) outcome(to transport.Address, m *transport.Outgoing, answer natsconf.Answer, describe func() (*jetstream.StreamInfo, error)) error {
+	err := answer.Err
+	if err == nil {
+		err = natsconf.Decode(answer.Msg, nil)
+	}
+	if err == nil {
+		return nil
+	}
+	// A missing stream and one with no leader look the same to a publisher.
+	noResponders := errors.Is(err, nats.ErrNoResponders)
+	if noResponders || errors.Is(err, natsconf.ErrNoAnswer) {
+		_, infoErr := describe()
+		switch {
+		case errors.Is(infoErr, jetstream.ErrStreamNotFound):
+			return nobodyAt(to)
+		case noResponders && infoErr != nil:
+			return fmt.Errorf("%w: no stream takes messages for %v: %s", transport.ErrUnavailable, to, infoErr.Error())
+		case noResponders:
+			place := t.names.placeOf(to)
+			return fmt.Errorf("%w: stream %s has no leader, or lacks the subject %s", transport.ErrUnavailable, place.stream, place.subject)
+		}
+	}
+	switch {
+	case errors.Is(err, transport.ErrTooLarge):
+		limit := t.Size(to, &m.Envelope) * 3 / 4 // a guess, for a user who may not ask
+		if info, err := describe(); err == nil && info.Config.MaxMsgSize > 0 {
+			limit = int(info.Config.MaxMsgSize)
+		}
+		return &transport.TooLargeError{Limit: limit}
+	case natsconf.HasCode(err, codeNoSchedules):
+		return fmt.Errorf("%w: the stream of %v cannot delay: %w", errors.ErrUnsupported, to, err)
+	case answer.Unknown, answer.Msg != nil && errors.Is(err, transport.ErrUnavailable) && !errors.Is(err, natsconf.ErrFull):
+		return fmt.Errorf("%w: %w", transport.ErrOutcomeUnknown, err)
+	}
+	return err
+}
+
+func nobodyAt(to transport.Address) error {
+	if to.Topic {
+		return fmt.Errorf("%v: %w", to, transport.ErrNoSubscriber)
+	}
+	return fmt.Errorf("%v: %w", to, transport.ErrNoRoute)
+}
+
+// isUnheard reports that a shared stream has certainly dropped what was just sent.
+// It confirms such messages like any other, so this asks now and then.
+func (t *Transport) isUnheard(ctx context.Context, conn *natsconf.Conn, to transport.Address) bool {
+	const (
+		every    = 5 * time.Second
+		patience = time.Second // since a send waits for it
+	)
+	place := t.names.placeOf(to)
+	if next, _ := t.nextAudienceCheck.Get(place.subject); time.Now().Before(next) {
+		return false
+	}
+	t.nextAudienceCheck.Set(place.subject, time.Now().Add(every))
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	consumers, err := consumerNames(ctx, conn, place.stream)
+	if errors.Is(err, transport.ErrDenied) {
+		t.nextAudienceCheck.Set(place.subject, time.Now().Add(time.Hour))
+	}
+	unheard := err == nil && !slices.ContainsFunc(consumers, func(name string) bool {
+		if !to.Topic {
+			return name == to.Name
+		}
+		_, topic, ours := parseSubscription(name)
+		return !ours || topic == to.Name // another program's consumer may want anything
+	})
+	if unheard && !to.Topic { // it stays gone
+		t.nextAudienceCheck.Delete(place.subject)
+	}
+	return unheard
+}
