@@ -38,7 +38,9 @@ func firstUnacknowledged(info *jetstream.ConsumerInfo) uint64 {
 	return max(info.AckFloor.Stream+1, info.Config.OptStartSeq)
 }
 
-func unacknowledged(info *jetstream.ConsumerInfo) int { return int(info.NumPending) + info.NumAckPending }
+func unacknowledged(info *jetstream.ConsumerInfo) int {
+	return int(info.NumPending) + info.NumAckPending
+}
 
 // contents is what is due in a queue's own stream, delivered or not.
 type contents struct {

@@ -72,8 +72,7 @@ func (t *Transport) OpenOrderedReceiver(ctx context.Context, queue string, prefe
 	if err != nil {
 		return nil, err
 	}
-	r := t.newReceiver(conn, queue, max(prefetch, orderedPrefetch))
-	r.lock = t.newLock(queue)
+	r := t.newReceiver(conn, queue, max(prefetch, orderedPrefetch), t.newLock(queue))
 	r.running.Go(func() {
 		if err := r.takeOver(); err != nil {
 			r.fail(queueError(queue, err))

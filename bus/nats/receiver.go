@@ -48,14 +48,14 @@ func (t *Transport) OpenReceiver(ctx context.Context, queue string, prefetch int
 	if err != nil {
 		return nil, err
 	}
-	r := t.newReceiver(conn, queue, max(prefetch, 1))
+	r := t.newReceiver(conn, queue, max(prefetch, 1), nil)
 	r.add(consumers)
 	r.running.Go(r.maintain)
 	return r, nil
 }
 
-func (t *Transport) newReceiver(conn *natsconf.Conn, queue string, prefetch int) *receiver {
-	r := &receiver{t: t, queue: queue, conn: conn, prefetch: prefetch, arrived: make(chan struct{}, 1), sources: map[consumer]*source{}}
+func (t *Transport) newReceiver(conn *natsconf.Conn, queue string, prefetch int, l *lock) *receiver {
+	r := &receiver{t: t, queue: queue, conn: conn, lock: l, prefetch: prefetch, arrived: make(chan struct{}, 1), sources: map[consumer]*source{}}
 	connected, stopWatching := conn.Watch(context.Background())
 	r.intake, r.fail = context.WithCancelCause(connected)
 	r.running.Go(func() {

@@ -14,6 +14,7 @@ var drivers = urls.Registry[Transport]{Packages: map[string]string{
 	"postgres":     "bus/sqlqueue/postgres",
 	"amqp":         "bus/rabbitmq",
 	"amqps":        "bus/rabbitmq",
+	"nats":         "bus/nats",
 	"sqs":          "bus/awssqs",
 	"azqueue":      "bus/azurequeue",
 	"azservicebus": "bus/servicebus",

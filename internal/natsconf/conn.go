@@ -20,11 +20,13 @@ type Conn struct {
 	// NATS is for subscriptions, and for publishes that get no answer.
 	NATS *nats.Conn
 
-	config Config
-	socket *socket
-	inbox  string // the start of every request's reply subject
-	life   context.Context
-	end    context.CancelCauseFunc
+	config       Config
+	socket       *socket
+	version      string
+	major, minor int
+	inbox        string // the start of every request's reply subject
+	life         context.Context
+	end          context.CancelCauseFunc
 
 	mu       sync.Mutex
 	requests map[uint64]request // that await an answer, by the end of their reply subject
@@ -41,6 +43,8 @@ func newConn(config Config) *Conn {
 func (c *Conn) start(ctx context.Context, nc *nats.Conn, s *socket) error {
 	c.NATS = nc
 	c.socket = s
+	c.version = nc.ConnectedServerVersion()
+	_, _ = fmt.Sscanf(c.version, "%d.%d", &c.major, &c.minor)
 	c.inbox = nc.NewInbox() + "."
 	if _, err := c.Subscribe(c.inbox+"*", c.onAnswer); err != nil {
 		return err
@@ -89,10 +93,14 @@ func (c *Conn) onClosed(cause error) {
 
 // AtLeast reports whether the connected server has this version or a later one.
 func (c *Conn) AtLeast(major, minor int) bool {
-	var hasMajor, hasMinor int
-	_, _ = fmt.Sscanf(c.NATS.ConnectedServerVersion(), "%d.%d", &hasMajor, &hasMinor)
-	return hasMajor > major || hasMajor == major && hasMinor >= minor
+	return c.major > major || c.major == major && c.minor >= minor
 }
+
+// Version is the connected server's.
+func (c *Conn) Version() string { return c.version }
+
+// MaxPayload is the most that the server takes in one message, headers included.
+func (c *Conn) MaxPayload() int { return int(c.NATS.MaxPayload()) }
 
 // JetStream returns the library's interface. Its calls belong inside [Conn.Watch].
 func (c *Conn) JetStream(options ...jetstream.JetStreamOpt) (jetstream.JetStream, error) {
