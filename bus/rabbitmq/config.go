@@ -4,17 +4,16 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
 	"net/url"
-	"os"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/internal/tlsfiles"
 	"github.com/claimbus/claimbus/internal/urls"
 )
 
@@ -117,11 +116,11 @@ func configFromURL(u *url.URL) (Config, error) {
 	c.Password, _ = u.User.Password()
 	mechanism := strings.ToLower(params.String("auth_mechanism", "plain"))
 	c.ExternalAuth = mechanism == "external"
-	files := tlsFiles{
-		authority:  params.String("cacertfile", ""),
-		cert:       params.String("certfile", ""),
-		key:        params.String("keyfile", ""),
-		serverName: params.String("server_name_indication", ""),
+	files := tlsfiles.Files{
+		Authority:  params.String("cacertfile", ""),
+		Cert:       params.String("certfile", ""),
+		Key:        params.String("keyfile", ""),
+		ServerName: params.String("server_name_indication", ""),
 	}
 	err := params.Err()
 	switch {
@@ -131,38 +130,9 @@ func configFromURL(u *url.URL) (Config, error) {
 	case mechanism != "plain" && !c.ExternalAuth:
 		err = errors.New(`parameter "auth_mechanism" must be plain or external`)
 	case u.Scheme == "amqps":
-		c.TLS, err = files.load()
-	case files != tlsFiles{}:
+		c.TLS, err = files.Load()
+	case files != tlsfiles.Files{}:
 		err = errors.New("TLS parameters need an amqps:// URL")
 	}
 	return c, err
-}
-
-type tlsFiles struct{ authority, cert, key, serverName string }
-
-func (f tlsFiles) load() (*tls.Config, error) {
-	config := &tls.Config{ServerName: f.serverName}
-	if f.authority != "" {
-		pem, err := os.ReadFile(f.authority)
-		if err != nil {
-			return nil, fmt.Errorf("read cacertfile: %w", err)
-		}
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, errors.New("cacertfile holds no PEM certificate")
-		}
-	}
-	if f.cert == "" && f.key == "" {
-		return config, nil
-	}
-	// Each handshake reads the files again, so that a renewed certificate is used.
-	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		cert, err := tls.LoadX509KeyPair(f.cert, f.key)
-		if err != nil {
-			return nil, fmt.Errorf("read certfile and keyfile: %w", err)
-		}
-		return &cert, nil
-	}
-	_, err := config.GetClientCertificate(nil)
-	return config, err
 }

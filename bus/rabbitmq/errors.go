@@ -1,16 +1,15 @@
 package rabbitmq
 
 import (
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"regexp"
 	"strconv"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/internal/tlsfiles"
 )
 
 var (
@@ -72,11 +71,8 @@ func explain(err error) error {
 		}
 		return fmt.Errorf("%w: RabbitMQ answered: %w", transport.ErrUnavailable, err)
 	}
-	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return fmt.Errorf("%w: the broker's certificate is not trusted; check cacertfile and the host name: %w", transport.ErrDenied, err)
-	}
-	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" {
-		return fmt.Errorf("%w: the broker refused the TLS handshake; check certfile and keyfile: %w", transport.ErrDenied, err)
+	if refusal := tlsfiles.Refusal(err); refusal != nil {
+		return refusal
 	}
 	if errors.Is(err, amqp.ErrSASL) {
 		return fmt.Errorf("%w: RabbitMQ does not offer this auth_mechanism", transport.ErrDenied)
