@@ -2,6 +2,7 @@ package consume
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -26,8 +27,7 @@ type session struct {
 
 	// Deliveries that share a Lost channel share a parent context.
 	admitting sync.Mutex
-	lost      <-chan struct{}
-	lostCtx   context.Context
+	parents   map[<-chan struct{}]context.Context
 
 	mu          sync.Mutex
 	leases      map[*Lease]struct{}
@@ -43,7 +43,7 @@ type session struct {
 
 func (r *runner) newSession(intake context.Context, receiver transport.Receiver) *session {
 	s := &session{
-		runner: r, receiver: receiver, lastOfGroup: map[string]*Lease{}, lostCtx: r.work, leases: map[*Lease]struct{}{},
+		runner: r, receiver: receiver, lastOfGroup: map[string]*Lease{}, parents: map[<-chan struct{}]context.Context{}, leases: map[*Lease]struct{}{},
 		changed: make(chan struct{}, 1), resized: make(chan struct{}, 1), packing: newPacking(),
 		window: window{size: r.leastWindow(), least: r.leastWindow(), most: r.MaxPrefetch, since: time.Now()},
 	}
@@ -120,19 +120,21 @@ func (s *session) parentOf(d *transport.Delivery) context.Context {
 	if d.Lost == nil {
 		return s.work
 	}
-	if lost := d.Lost; lost != s.lost {
-		ctx, cancel := context.WithCancelCause(s.work)
-		s.lost = lost
-		s.lostCtx = ctx
-		s.helpers.Go(func() {
-			select {
-			case <-lost:
-			case <-s.over.Done():
-			}
-			cancel(transport.ErrLeaseLost)
-		})
+	lost := d.Lost
+	if parent, ok := s.parents[lost]; ok {
+		return parent
 	}
-	return s.lostCtx
+	maps.DeleteFunc(s.parents, func(_ <-chan struct{}, parent context.Context) bool { return parent.Err() != nil })
+	parent, cancel := context.WithCancelCause(s.work)
+	s.parents[lost] = parent
+	s.helpers.Go(func() {
+		select {
+		case <-lost:
+		case <-s.over.Done():
+		}
+		cancel(transport.ErrLeaseLost)
+	})
+	return parent
 }
 
 func (s *session) steerPrefetch() {
