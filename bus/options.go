@@ -99,7 +99,7 @@ func (m *Outgoing) checkFor(route *send.Route) error {
 		if err == nil {
 			return nil
 		}
-		unsupported = "would get the message early: " + err.Error()
+		unsupported = "would not get the message on time: " + err.Error()
 	default:
 		return nil
 	}

@@ -15,6 +15,7 @@ var drivers = urls.Registry[Transport]{Packages: map[string]string{
 	"amqp":         "bus/rabbitmq",
 	"amqps":        "bus/rabbitmq",
 	"nats":         "bus/nats",
+	"kafka":        "bus/kafka",
 	"sqs":          "bus/awssqs",
 	"azqueue":      "bus/azurequeue",
 	"azservicebus": "bus/servicebus",

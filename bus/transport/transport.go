@@ -60,6 +60,9 @@ type Caps struct {
 	Concurrency int           // Send or Settle calls worth running at once
 	Receives    int           // Receive calls that one receiver takes at once, if over one
 	MaxDelay    time.Duration // the longest Outgoing.Delay
+	// DelayNeedsReceiver says that a delayed message reaches only this driver's
+	// receivers, and never other software that reads the queue.
+	DelayNeedsReceiver bool
 	// Lease is how long a delivery lasts from Receive or Extend. Zero means
 	// for as long as its receiver does.
 	Lease time.Duration

@@ -1,6 +1,7 @@
 package send
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -14,6 +15,9 @@ import (
 // CheckWholeDelay returns an error if the broker would deliver before d is over.
 func (r *Route) CheckWholeDelay(d time.Duration) error {
 	s := r.sender
+	if s.caps.DelayNeedsReceiver {
+		return errors.New("the broker can delay messages only for claimbus's own endpoints")
+	}
 	if d > s.caps.MaxDelay {
 		return fmt.Errorf("the broker's longest delay is %v", s.caps.MaxDelay)
 	}

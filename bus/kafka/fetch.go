@@ -1,0 +1,132 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/claimbus/claimbus/bus/internal/offsets"
+	"github.com/claimbus/claimbus/bus/transport"
+)
+
+// fetchWait is how long a fetch waits for records, and so how long a partition
+// that had been paused may wait for the next fetch.
+const fetchWait = 500 * time.Millisecond
+
+var fetchOptions = []kgo.Opt{
+	kgo.FetchMaxWait(fetchWait),
+	kgo.FetchMaxBytes(8 << 20),
+	kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+	// A transaction's marker takes an offset, which must be committed too.
+	kgo.KeepControlRecords(),
+	kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
+	kgo.MetadataMaxAge(time.Minute),
+}
+
+// fetch moves records from the client to the partitions, until the receiver ends.
+func (r *receiver) fetch() {
+	for r.life.Err() == nil {
+		r.awaitRoom()
+		if err := r.poll(); err != nil {
+			r.stop(err)
+		}
+	}
+}
+
+// awaitRoom gives full partitions a moment to drain, and then pauses them, so that
+// the others go on. Pausing at once would cost a busy receiver a fetchWait each time.
+func (r *receiver) awaitRoom() {
+	select {
+	case <-r.hungry: // from before the last records came
+	default:
+	}
+	var timeout <-chan time.Time
+	for waiting := true; waiting && r.anyFull(); {
+		if timeout == nil {
+			timeout = time.After(fetchWait)
+		}
+		select {
+		case <-r.hungry:
+		case <-timeout:
+			waiting = false
+		case <-r.life.Done():
+			return
+		}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, p := range r.partitions {
+		if !p.paused && p.isFull() {
+			p.paused = true
+			r.client.PauseFetchPartitions(map[string][]int32{p.log.topic: {p.log.partition}})
+		}
+	}
+}
+
+// anyFull reports whether a partition is full of records that can be delivered now.
+func (r *receiver) anyFull() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.ContainsFunc(r.partitions, func(p *partition) bool {
+		return !p.paused && !p.leaving && p.delay == 0 && p.isFull() && len(p.backlog.turns) > 0
+	})
+}
+
+// resumeIfRoom is for a caller who holds r.mu.
+func (r *receiver) resumeIfRoom(p *partition) {
+	if p.paused && (p.gone || p.hasRoom()) {
+		p.paused = false
+		r.client.ResumeFetchPartitions(map[string][]int32{p.log.topic: {p.log.partition}})
+	}
+}
+
+func (r *receiver) poll() error {
+	ctx, cancel := context.WithCancel(r.life)
+	defer cancel()
+	done := make(chan struct{})
+	defer close(done)
+	r.mu.Lock()
+	r.endPoll = func() {
+		cancel()
+		<-done
+	}
+	r.mu.Unlock()
+
+	fetches := r.client.PollFetches(ctx)
+	fetches.EachPartition(func(fetched kgo.FetchTopicPartition) { r.add(fetched) })
+	signal(r.arrived)
+	for _, failure := range fetches.Errors() {
+		_, truncated := errors.AsType[*kgo.ErrDataLoss](failure.Err) // which add deals with
+		switch {
+		case truncated || errors.Is(failure.Err, context.Canceled):
+		case failure.Topic == "":
+			return explain(r.life, failure.Err, aboutGroup(r.queue))
+		default:
+			return explain(r.life, failure.Err, aboutTopic(failure.Topic))
+		}
+	}
+	return nil
+}
+
+func (r *receiver) add(fetched kgo.FetchTopicPartition) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	p := r.find(fetched.Topic, fetched.Partition)
+	if p == nil || p.leaving || len(fetched.Records) == 0 {
+		return
+	}
+	if first := fetched.Records[0].Offset; first < p.window.Fetched() {
+		// The log lost its last records, and these have their offsets. What is
+		// unfinished below them must be read again, by a receiver that starts afresh.
+		from := min(first, p.window.Progress(0).Lowest())
+		p.window = offsets.Resume(offsets.Progress{Next: from, Reached: [3]int64{p.window.Fetched()}})
+		p.lose()
+		r.stop(fmt.Errorf("%w: partition %d of topic %q lost records to an unclean election", transport.ErrUnavailable, p.log.partition, p.log.topic))
+		return
+	}
+	p.add(fetched.Records)
+}
