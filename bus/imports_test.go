@@ -14,7 +14,7 @@ func TestImportsRunOneWay(t *testing.T) {
 	for packages, forbidden := range map[string]string{
 		"./codec":     clouds + `|claimbus/claimbus/(bus|databus|blobstore)`,
 		"./blobstore": clouds + `|claimbus/claimbus/(bus|databus|codec)`,
-		"./databus ./internal/ledger ./databus/janitor": clouds + `|claimbus/claimbus/bus`,
+		"./databus ./internal/ledger ./databus/janitor ./databus/watermill": clouds + `|claimbus/claimbus/bus`,
 		"./bus": clouds + `|amqp`,
 		"./bus ./bus/ops ./bus/rabbitmq ./blobstore/filestore": clouds,
 	} {

@@ -15,7 +15,7 @@ import (
 func TestNamesAreTheConventions(t *testing.T) {
 	var source strings.Builder
 	for _, file := range []string{"conventions.go", "metrics.go"} {
-		text, err := os.ReadFile("../../../bus/otelbus/" + file)
+		text, err := os.ReadFile("../../../../bus/otelbus/" + file)
 		if err != nil {
 			t.Fatal(err)
 		}
