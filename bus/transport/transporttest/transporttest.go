@@ -47,6 +47,8 @@ func Run(t *testing.T, open func(t *testing.T) transport.Transport) {
 		"ReplyQueueLapses":     testReplyQueueLapses,
 		"RequestThroughABus":   testRequestThroughABus,
 		"SizeSweep":            testSizeSweep,
+		"Packs":                testPacks,
+		"OrderInPacks":         testOrderInPacks,
 		"DeadLetter":           testDeadLetter,
 		"LongHandler":          testLongHandler,
 	} {

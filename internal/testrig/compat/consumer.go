@@ -114,6 +114,8 @@ func (c *consumer) endpoints(ctx context.Context, a app) (endpoints []*bus.Endpo
 		Topics:      []string{a.name(news)},
 		Backoff:     []time.Duration{brokerDelay, brokerDelay},
 		Concurrency: 32, // more than the retries that wait in handle
+
+		MaxUnavailable: a.MaxUnavailable,
 	}
 	for queue, config := range map[string]bus.EndpointConfig{
 		orders:  subscriber,

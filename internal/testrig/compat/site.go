@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"time"
 
 	_ "modernc.org/sqlite"
 
@@ -30,6 +31,8 @@ type Site struct {
 	Broker    string
 	Prefix    string // of queues and topics, so that sites can share a broker
 	Encrypted bool
+	// MaxUnavailable is that of the subscribers, or zero for the default.
+	MaxUnavailable time.Duration
 }
 
 func (s Site) name(destination string) string { return s.Prefix + destination }

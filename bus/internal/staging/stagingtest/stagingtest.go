@@ -115,6 +115,12 @@ func (b *Broker) Refuse(refuse func(transport.Address, *transport.Outgoing) erro
 // Down refuses everything as an outage would.
 func Down(transport.Address, *transport.Outgoing) error { return transport.ErrUnavailable }
 
+// Slow refuses nothing, and takes long enough that other sends gather meanwhile.
+func Slow(transport.Address, *transport.Outgoing) error {
+	time.Sleep(50 * time.Millisecond)
+	return nil
+}
+
 // Refused counts the refusals so far.
 func (b *Broker) Refused() int {
 	b.mu.Lock()
