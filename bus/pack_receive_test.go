@@ -89,16 +89,22 @@ func (w *world) instance(broker transport.Transport, store *blobstore.Store) *bu
 	return b
 }
 
+// hostingReplies lets a wrapper of the world's broker serve requests.
+type hostingReplies struct {
+	transport.Transport
+	transport.ReplyHost
+}
+
 func pulledAndPushed(t *testing.T, test func(w *world, open func() *bus.Bus)) {
+	run := func(w *world, broker transport.Transport) {
+		broker = hostingReplies{broker, w.broker.Transport.(transport.ReplyHost)}
+		test(w, func() *bus.Bus { return w.instance(broker, w.store) })
+	}
 	t.Run("pulled", func(t *testing.T) {
-		inWorld(t, memqueue.Config{Lease: 30 * time.Second}, func(w *world) {
-			test(w, func() *bus.Bus { return w.open(bus.Config{}) })
-		})
+		inWorld(t, memqueue.Config{Lease: 30 * time.Second}, func(w *world) { run(w, w.broker) })
 	})
 	t.Run("pushed", func(t *testing.T) {
-		inWorld(t, memqueue.Config{}, func(w *world) {
-			test(w, func() *bus.Bus { return w.instance(pushing{w.broker}, w.store) })
-		})
+		inWorld(t, memqueue.Config{}, func(w *world) { run(w, pushing{w.broker}) })
 	})
 }
 
@@ -197,6 +203,31 @@ func TestAnEndpointFetchesPacksByTheirMessages(t *testing.T) {
 	})
 }
 
+func TestARequestIsFoundBehindABacklogOfPacks(t *testing.T) {
+	pulledAndPushed(t, func(w *world, open func() *bus.Bus) {
+		const end = 3000
+		w.sendPacked(w.open(packing), end)
+		b := open()
+		var answered atomic.Int64
+		handled := serve(w, b, bus.EndpointConfig{Concurrency: 1}, func(ctx context.Context, m *bus.Message[Scan]) error {
+			if m.ReplyTo != "" {
+				return m.Reply(ctx, Note{})
+			}
+			if m.Body.N != 1 {
+				return nil
+			}
+			_, err := bus.Request[Note](ctx, b, "work", Scan{N: end})
+			if err == nil {
+				answered.Add(1)
+			}
+			return err
+		})
+		w.after(time.Minute)
+		equal(w, "answered", answered.Load(), 1)
+		eachOnce(w, end+1, handled)
+	})
+}
+
 func TestMembersAreHandledWhereTheBrokerTakesNoSends(t *testing.T) {
 	for _, refusal := range []error{transport.ErrDenied, transport.ErrUnavailable} {
 		simply(t, func(w *world) {
@@ -241,6 +272,21 @@ func TestAHalfDonePackGoesOnWhereItStopped(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAHalfDonePackIsFinishedWhileTheStoreIsDown(t *testing.T) {
+	simply(t, func(w *world) {
+		w.sendPacked(w.open(packing), 100)
+		w.disk.fault.set(func(string) error { return blobstore.ErrUnavailable })
+		first := serve(w, w.open(bus.Config{}), bus.EndpointConfig{}, taking(time.Second))
+		w.after(1500 * time.Millisecond)
+		first.stop()
+		second := serve[Scan](w, w.open(bus.Config{}), bus.EndpointConfig{}, nil)
+		w.after(time.Minute)
+		equal(w, "messages", len(timesRun(first, second)), 100)
+		equal(w, "warnings", w.logged("some may be handled again"), 2)
+		equal(w, "in hand", second.Stats().InHand, 0)
+	})
 }
 
 func TestAPausedEndpointKeepsNoMembersBehindASlowOne(t *testing.T) {
@@ -457,6 +503,14 @@ func TestADamagedPackIsADeadLetterThatCanBeReplayed(t *testing.T) {
 		w.sendPacked(b, 10)
 		w.broker.onSend.clear()
 		handled := serve[Scan](w, b, bus.EndpointConfig{}, nil)
+		for letter, err := range deadletter.Of(b).List(ctx, deadletter.Filter{}) {
+			w.must(err)
+			shown, err := deadletter.Of(b).Show(ctx, letter.Key)
+			w.must(err)
+			if _, err := shown.Payload(ctx); !strings.Contains(fmt.Sprint(err), "is a pack of messages") {
+				w.Errorf("its payload: %v", err)
+			}
+		}
 		for range 2 {
 			if text := w.onlyLetter(ledger.Dead, "corrupt").Error; !strings.Contains(text, "a pack of messages cannot be opened: its digest") {
 				w.Errorf("the letter says %q", text)

@@ -5,11 +5,13 @@ package deadletter
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus"
+	"github.com/claimbus/claimbus/bus/internal/pack"
 	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/internal/ledger"
@@ -123,10 +125,17 @@ type Payload struct {
 // Payload decrypts and decompresses the message, and fetches what was moved to
 // the store.
 func (m *Message) Payload(ctx context.Context) (Payload, error) {
-	fetched, err := m.databus.Fetch(ctx, m.Envelope)
+	fetched, err := m.fetch(ctx)
 	if err != nil {
 		return Payload{}, err
 	}
 	body, err := fetched.Outline()
 	return Payload{Body: body, Streams: fetched.Streams()}, err
+}
+
+func (m *Message) fetch(ctx context.Context) (*databus.Message, error) {
+	if pack.Is(m.Envelope) {
+		return nil, fmt.Errorf("%w: the letter is a pack of messages, and has no body of its own; replay it for an endpoint to open", errors.ErrUnsupported)
+	}
+	return m.databus.Fetch(ctx, m.Envelope)
 }

@@ -144,7 +144,7 @@ func (d *draft) setBody(ctx context.Context, m *Message, body []byte) error {
 
 // streams returns the Blobs that a new body may keep.
 func (m *Message) streams(ctx context.Context) (map[string]databus.Blob, error) {
-	fetched, err := m.databus.Fetch(ctx, m.Envelope)
+	fetched, err := m.fetch(ctx)
 	switch {
 	case errors.Is(err, databus.ErrCorrupt), errors.Is(err, blobstore.ErrNotFound):
 		return nil, nil // a new body is how a lost one is made good

@@ -140,8 +140,10 @@ func (s *session) startPack(l *Lease) {
 func (u *unpacking) run() {
 	patience := time.NewTimer(packPatience)
 	defer patience.Stop()
-	// Members in order must keep their place, and an exclusive receiver has nobody to share with.
-	mayShare, shared := !u.lease.Ordered() && !u.exclusive, false
+	// Members in order must keep their place, an exclusive receiver has nobody to
+	// share with, and a runner for nested requests is about to stop.
+	mayShare := !u.lease.Ordered() && !u.exclusive && !u.OnlyNested
+	shared := false
 
 	for u.running > 0 || u.wantsToFeed() {
 		var feeding, sharing chan<- struct{}

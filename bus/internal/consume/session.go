@@ -142,6 +142,7 @@ func (s *session) steerPrefetch() {
 		select {
 		case <-s.resized:
 			s.mu.Lock()
+			s.window.fitPacks(s.deliveriesInHand(), s.messagesInHand()) // the limit may have changed
 			size := s.window.prefetch()
 			s.mu.Unlock()
 			s.setPrefetch(size, openTimeout)

@@ -31,9 +31,6 @@ func (w *window) limit() int { return max(min(w.size+w.aside, w.most), w.wide) }
 // prefetch is about the limit. It grows in steps, since each change costs a
 // pushing broker a round trip.
 func (w *window) prefetch() int {
-	if w.wide > 0 {
-		return w.wide
-	}
 	if w.forPacks > 0 {
 		return min(w.forPacks, w.plainPrefetch())
 	}
@@ -41,6 +38,9 @@ func (w *window) prefetch() int {
 }
 
 func (w *window) plainPrefetch() int {
+	if w.wide > 0 {
+		return w.wide
+	}
 	if w.aside <= w.least/2 {
 		return w.size
 	}
@@ -60,8 +60,12 @@ const leastPacks = 2
 // counts deliveries. It reports whether the prefetch changed.
 func (w *window) fitPacks(deliveries, messages int) bool {
 	before, limit := w.prefetch(), w.limit()
-	// Packs come and go in large steps, so with them it takes more to be short.
-	short := 2*messages <= limit || messages <= deliveries && messages < limit
+	// Packs come and go in large steps, so with them half the limit will do,
+	// unless the runner is digging.
+	short := messages < limit
+	if messages > deliveries && w.wide == 0 {
+		short = 2*messages <= limit
+	}
 	switch {
 	case messages > deliveries && messages > 2*limit+leastPacks*pack.MaxMembers:
 		fitting := max(deliveries*limit/messages, leastPacks)

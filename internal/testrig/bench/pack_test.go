@@ -1,9 +1,11 @@
 package bench
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"testing"
 
@@ -50,7 +52,11 @@ func BenchmarkPack(b *testing.B) {
 	b.Run("SQS", func(b *testing.B) {
 		counter := &callCounter{next: pooledHTTP(b), calls: map[string]int{}}
 		t := must(awssqs.New(awssqs.Clients{SQS: sqsClient(f, counter)}, awssqs.Options{}))
-		plain, packed := newBilledQueue(b, t, false, orders(b)), newBilledQueue(b, t, true, orders(b))
+		// The emulator refuses characters above U+FFFF, which SQS takes.
+		taken := slices.DeleteFunc(orders(b), func(d Document) bool {
+			return bytes.ContainsFunc(d.encoded, func(r rune) bool { return r > 0xFFFF })
+		})
+		plain, packed := newBilledQueue(b, t, false, taken), newBilledQueue(b, t, true, taken)
 		const count = 5000
 		requests := func(q *billedQueue) float64 {
 			counter.reset()

@@ -1,6 +1,7 @@
 // Package chaos is the fault harness. It has only tests, which run their own
 // binary again as producers, consumers and a janitor, injure those and their
-// servers, and compare what each process wrote down.
+// servers, and compare what each process wrote down. Among the queues, one is
+// packed, and one is packed and ordered.
 //
 //	go test ./internal/testrig/chaos                      a short round on the default rigs
 //	go test ./internal/testrig/chaos -v -timeout 2h -run TestFaults -full -seed 1
