@@ -184,3 +184,6 @@ func (n *NATS) AwaitHealthy() {
 
 // Log is what the server has logged since it last started.
 func (n *NATS) Log() string { return n.process.Output() }
+
+// Signal sends the server a signal, such as one that freezes it.
+func (n *NATS) Signal(signal os.Signal) { must(n.t, n.process.cmd.Process.Signal(signal)) }
