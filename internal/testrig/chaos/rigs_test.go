@@ -44,6 +44,7 @@ type size struct{ messages, faults int }
 var rigKinds = []rigKind{
 	{name: "RabbitMQ", start: rabbitAndMinIO, full: size{500_000, 100}, byDefault: true},
 	{name: "SQLite", start: sqliteAndFolder, full: size{500_000, 100}, byDefault: true},
+	{name: "NATS", start: natsAlone, full: size{200_000, 50}},
 }
 
 // onEachRig runs test on the default rigs at once, and then on each other one

@@ -18,6 +18,7 @@ import (
 // server's own defaults, for the user "test" with the password "test".
 type NATSOptions struct {
 	Version      string     // such as "2.11.9"
+	Debian       bool       // runs Debian's old version, which needs no build
 	Users        []NATSUser // beside "test", which may do anything
 	Auth         string     // a whole authorization block, in place of all users
 	TLS          *NATSTLS
@@ -59,7 +60,7 @@ func StartNATS(t testing.TB, options NATSOptions) *NATS {
 // StartNATSCluster starts servers that form one cluster, and waits until it has a leader.
 func StartNATSCluster(t testing.TB, size int, options NATSOptions) []*NATS {
 	t.Helper()
-	program := installNATS(t, cmp.Or(options.Version, "2.15.3"))
+	program := installNATS(t, options)
 	var routes []string
 	for range size {
 		routes = append(routes, Address(Port(t)))
@@ -95,8 +96,12 @@ func NATSClusterURL(nodes []*NATS) string {
 	return "nats://test:test@" + strings.Join(addresses, ",")
 }
 
-func installNATS(t testing.TB, version string) string {
+func installNATS(t testing.TB, options NATSOptions) string {
 	t.Helper()
+	if options.Debian {
+		return filepath.Join(unpackDebian(t, "debian-nats", "nats-server"), "usr", "sbin", "nats-server")
+	}
+	version := cmp.Or(options.Version, "2.15.3")
 	dir := Install(t, "nats-server-"+version, "the tests build it with go install, which needs the Go module proxy", func(dir string) *exec.Cmd {
 		cmd := exec.Command("go", "install", "github.com/nats-io/nats-server/v2@v"+version)
 		cmd.Env = append(os.Environ(), "GOBIN="+dir)
