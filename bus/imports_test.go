@@ -10,13 +10,14 @@ import (
 
 // A program links only the drivers that it imports.
 func TestImportsRunOneWay(t *testing.T) {
-	const clouds = `aws-sdk|smithy|/Azure/|modernc|jackc|^database/sql$|/sftp|/ftp|opentelemetry|prometheus|tink`
+	const clouds = `aws-sdk|smithy|/Azure/|modernc|jackc|^database/sql$|/sftp|/ftp|opentelemetry|prometheus|tink|nats-io`
 	for packages, forbidden := range map[string]string{
 		"./codec":     clouds + `|claimbus/claimbus/(bus|databus|blobstore)`,
 		"./blobstore": clouds + `|claimbus/claimbus/(bus|databus|codec)`,
 		"./databus ./internal/ledger ./databus/janitor ./databus/watermill": clouds + `|claimbus/claimbus/bus`,
 		"./bus": clouds + `|amqp`,
 		"./bus ./bus/ops ./bus/rabbitmq ./blobstore/filestore": clouds,
+		"./bus/nats": `aws-sdk|/Azure/|modernc|jackc|amqp|franz-go|nats-server|natsstore`,
 	} {
 		deps := goList(t, append([]string{"-deps"}, strings.Fields(packages)...)...)
 		if found := regexp.MustCompile(`(?m)^.*(` + forbidden + `).*$`).FindString(deps); found != "" {

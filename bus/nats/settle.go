@@ -12,6 +12,9 @@ import (
 
 var verbs = [...][]byte{transport.Ack: []byte("+ACK"), transport.Release: []byte("-NAK"), transport.Extend: []byte("+WPI")}
 
+// lateAckPatience is how long an ordered receiver that has failed waits for an acknowledgement.
+const lateAckPatience = 2 * time.Second
+
 // receipt is a delivery's state. Its receiver's mutex guards it.
 type receipt struct {
 	source  *source
@@ -74,7 +77,7 @@ func (r *receiver) Settle(ctx context.Context, op transport.Op, ds []*transport.
 		case err != nil:
 			results = repeat(err, len(msgs))
 		case op == transport.Ack:
-			results = repeat(acknowledge(ctx, conn, msgs), len(msgs))
+			results = repeat(r.acknowledge(ctx, conn, msgs), len(msgs))
 		default:
 			for _, answer := range conn.RequestAll(ctx, msgs) {
 				results = append(results, answer.Err)
@@ -119,14 +122,25 @@ func (r *receiver) beginSettling(op transport.Op, ds []*transport.Delivery, errs
 
 // acknowledge waits for the last only. One consumer takes them in order, and if
 // a new leader misses an earlier one, that message just comes again.
-func acknowledge(ctx context.Context, conn *natsconf.Conn, msgs []*nats.Msg) error {
+func (r *receiver) acknowledge(ctx context.Context, conn *natsconf.Conn, msgs []*nats.Msg) error {
 	last := len(msgs) - 1
 	for _, msg := range msgs[:last] {
 		if err := conn.Publish(ctx, msg); err != nil {
 			return err
 		}
 	}
-	_, err := conn.Request(ctx, msgs[last])
+	// A server that has crashed may have forgotten the delivery, and then ignores
+	// its acknowledgement. To wait and try again would keep the lock from the next
+	// receiver, which alone can have the message delivered again.
+	brief, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if r.lock != nil {
+		defer context.AfterFunc(r.intake, func() { time.AfterFunc(lateAckPatience, cancel) })()
+	}
+	_, err := conn.Request(brief, msgs[last])
+	if err != nil && brief.Err() != nil && ctx.Err() == nil {
+		return transport.ErrLeaseLost
+	}
 	return err
 }
 

@@ -16,6 +16,7 @@ import (
 
 	_ "github.com/claimbus/claimbus/blobstore/filestore"
 	"github.com/claimbus/claimbus/bus"
+	_ "github.com/claimbus/claimbus/bus/nats"
 	"github.com/claimbus/claimbus/bus/outbox/pgxoutbox"
 	_ "github.com/claimbus/claimbus/bus/rabbitmq"
 	_ "github.com/claimbus/claimbus/bus/sqlqueue/postgres"

@@ -45,6 +45,9 @@ func check(handled []int, groups int) (distinct int, err error) {
 func TestOrder(t *testing.T) {
 	server := testsvc.Postgres(t)
 	t.Run("PostgreSQL", func(t *testing.T) { round(t, testsvc.WithParams(server.URL(t), "lease=2s"), server.URL(t)) })
+	t.Run("NATS", func(t *testing.T) {
+		round(t, testsvc.StartNATS(t, testsvc.NATSOptions{}).URL+"?lease=3s", server.URL(t))
+	})
 	t.Run("RabbitMQ", func(t *testing.T) { round(t, testsvc.RabbitMQURL(t), server.URL(t)) })
 }
 
