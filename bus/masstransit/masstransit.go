@@ -155,7 +155,7 @@ func (r Resolver) unwrapRaw(e *transport.Envelope) *transport.Unwrapped {
 }
 
 func (r Resolver) convert(ctx context.Context, message jsontext.Value, t reflect.Type, maxSize int64) ([]byte, string, error) {
-	data := &messageData{resolver: r, blobs: dotnet.Blobs{Limit: maxSize}}
+	data := &messageData{resolver: r, blobs: foreign.Blobs{Limit: maxSize}}
 	converter := dotnet.Converter{Zone: r.TimeZone, MaxSize: maxSize}
 	converter.Claim = func(object foreign.Object, t reflect.Type) (jsontext.Value, error) { return data.fill(ctx, object, t) }
 	body, err := converter.Convert(message, t)

@@ -9,7 +9,6 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/claimbus/claimbus/bus/internal/dotnet"
 	"github.com/claimbus/claimbus/bus/internal/foreign"
 )
 
@@ -25,7 +24,7 @@ const (
 // messageData fills in the MessageData properties of one message.
 type messageData struct {
 	resolver Resolver
-	blobs    dotnet.Blobs
+	blobs    foreign.Blobs
 }
 
 // fill returns the JSON that gives a value of type t the content of a

@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"github.com/claimbus/claimbus/blobstore"
-	"github.com/claimbus/claimbus/bus/internal/dotnet"
+	"github.com/claimbus/claimbus/bus/internal/foreign"
 	"github.com/claimbus/claimbus/databus"
 )
 
@@ -81,7 +81,7 @@ func (d *messageData) readContainer(ctx context.Context, out *bytes.Buffer, name
 	if err == nil {
 		err = d.blobs.ReadAll(ctx, out, unpacked)
 	}
-	if err != nil && ctx.Err() == nil && !errors.Is(err, dotnet.ErrTooLarge) {
+	if err != nil && ctx.Err() == nil && !errors.Is(err, foreign.ErrTooLarge) {
 		return fmt.Errorf("%w: unpacking %q: %w", databus.ErrCorrupt, name, err)
 	}
 	return err

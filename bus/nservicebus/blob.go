@@ -8,7 +8,6 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/claimbus/claimbus/bus/internal/dotnet"
 	"github.com/claimbus/claimbus/bus/internal/foreign"
 	"github.com/claimbus/claimbus/databus"
 )
@@ -17,7 +16,7 @@ import (
 var keyPattern = regexp.MustCompile(`^(\d{4}-\d\d-\d\d_\d\d[/\\])?[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`)
 
 // appendBlob adds a blob, which is a JSON value, to out.
-func (r Resolver) appendBlob(ctx context.Context, blobs *dotnet.Blobs, out *bytes.Buffer, location string) error {
+func (r Resolver) appendBlob(ctx context.Context, blobs *foreign.Blobs, out *bytes.Buffer, location string) error {
 	if !keyPattern.MatchString(location) {
 		return fmt.Errorf("%w: %.100q is not the key of a blob", databus.ErrCorrupt, location)
 	}
@@ -35,7 +34,7 @@ func (r Resolver) appendBlob(ctx context.Context, blobs *dotnet.Blobs, out *byte
 	return nil
 }
 
-func (r Resolver) read(ctx context.Context, blobs *dotnet.Blobs, out *bytes.Buffer, key string) error {
+func (r Resolver) read(ctx context.Context, blobs *foreign.Blobs, out *bytes.Buffer, key string) error {
 	onShare := strings.Contains(key, "/")
 	switch {
 	case onShare && r.Share == "":

@@ -145,7 +145,7 @@ func (r Resolver) Resolve(ctx context.Context, e *transport.Envelope, maxSize in
 		return body, nil
 	}
 
-	out, blobs := bytes.NewBufferString("{"), &dotnet.Blobs{Limit: maxSize}
+	out, blobs := bytes.NewBufferString("{"), &foreign.Blobs{Limit: maxSize}
 	for i, p := range properties {
 		if i > 0 {
 			out.WriteByte(',')
@@ -158,7 +158,7 @@ func (r Resolver) Resolve(ctx context.Context, e *transport.Envelope, maxSize in
 			out.Write(p.value)
 		}
 		if err == nil && int64(out.Len()) >= maxSize {
-			err = dotnet.ErrTooLarge
+			err = foreign.ErrTooLarge
 		}
 		if err != nil {
 			return nil, fmt.Errorf("nservicebus: property %.200q: %w", p.name, err)

@@ -1,5 +1,4 @@
-// Package dotnet reads what .NET's messaging libraries write: their JSON, and
-// the blobs behind their claim checks.
+// Package dotnet reads the JSON that .NET's messaging libraries write.
 //
 // .NET writes some values in forms that encoding/json refuses, such as a time
 // with no zone. A [Converter] walks a message beside the Go type that will take
@@ -18,16 +17,12 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/claimbus/claimbus/bus/internal/foreign"
-	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/jsontype"
 )
 
 // maxDepth is twice what .NET's serializers read by default. It bounds the work,
 // since each level is scanned again by the one inside it.
 const maxDepth = 128
-
-// ErrTooLarge says that a message has outgrown its limit.
-var ErrTooLarge = fmt.Errorf("%w: with it, the message is over MaxMemory", transport.ErrTooLarge)
 
 // Converter rewrites one message.
 type Converter struct {
@@ -70,7 +65,7 @@ func (c *Converter) value(value jsontext.Value, t reflect.Type, depth int) error
 		c.out = append(c.out, value...)
 	}
 	if err == nil && int64(len(c.out)) > c.MaxSize {
-		return ErrTooLarge
+		return foreign.ErrTooLarge
 	}
 	return err
 }

@@ -92,7 +92,7 @@ func TestLimits(t *testing.T) {
 	if _, err := convert(nested(129), nil); err == nil || !strings.Contains(err.Error(), "128 deep") || len(err.Error()) > 200 {
 		t.Errorf("too deep: %v", err)
 	}
-	if _, err := convert(`{"Note":"`+strings.Repeat("a", 1<<20)+`"}`, nil); !errors.Is(err, dotnet.ErrTooLarge) {
+	if _, err := convert(`{"Note":"`+strings.Repeat("a", 1<<20)+`"}`, nil); !errors.Is(err, foreign.ErrTooLarge) {
 		t.Errorf("too large: %v", err)
 	}
 }

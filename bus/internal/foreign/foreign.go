@@ -1,5 +1,5 @@
 // Package foreign is what the readers of other software's messages share: how
-// an envelope is recognized, and how its JSON is taken apart.
+// an envelope is recognized, how its JSON is taken apart, and how its blobs are read.
 //
 // The bus recognizes envelopes with the same code as the resolvers do, so that
 // one for which no resolver is set is refused by name and never half read.

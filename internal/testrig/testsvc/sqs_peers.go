@@ -35,13 +35,14 @@ const javaPeerProject = `<project>
 // JavaPeer is [SQS.PythonPeer] for a Java source file and AWS's extended client for SQS.
 func (s SQS) JavaPeer(ctx context.Context, t testing.TB, source string, args ...string) *exec.Cmd {
 	t.Helper()
-	dir := Install(t, "aws-extended-client-java-2.1.2", "install a JDK and Maven, and the tests fetch it", func(dir string) *exec.Cmd {
-		project := filepath.Join(t.TempDir(), "pom.xml")
-		must(t, os.WriteFile(project, []byte(javaPeerProject), 0o600))
-		return exec.Command("mvn", "--batch-mode", "--quiet", "--file", project, "-DoutputDirectory="+dir,
-			"org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies")
-	})
-	options := []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "--class-path", filepath.Join(dir, "*"), source, s.Endpoint}
+	jars := Maven(t, "aws-extended-client-java-2.1.2", javaPeerProject)
+	return s.Java(ctx, jars, source, args...)
+}
+
+// Java returns a command that runs a source file with a folder of jars, and with
+// the server's keys. Its first argument is the server's endpoint.
+func (s *S3) Java(ctx context.Context, jars, source string, args ...string) *exec.Cmd {
+	options := []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "--class-path", filepath.Join(jars, "*"), source, s.Endpoint}
 	cmd := exec.CommandContext(ctx, "java", append(options, args...)...)
 	cmd.Env = s.childEnv()
 	return cmd

@@ -1,4 +1,4 @@
-package dotnet_test
+package foreign_test
 
 import (
 	"bytes"
@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/claimbus/claimbus/bus/internal/dotnet"
+	"github.com/claimbus/claimbus/bus/internal/foreign"
 	"github.com/claimbus/claimbus/bus/transport"
 )
 
@@ -19,7 +19,7 @@ func TestBlobsAreReservedBeforeTheyAreRead(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(share, "blob"), content, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	for limit, want := range map[int64]error{size - 1: dotnet.ErrTooLarge, 2*size - 1: dotnet.ErrTooLarge, 2 * size: nil, math.MaxInt64: nil} {
+	for limit, want := range map[int64]error{size - 1: foreign.ErrTooLarge, 2*size - 1: foreign.ErrTooLarge, 2 * size: nil, math.MaxInt64: nil} {
 		var out bytes.Buffer
 		var reserved int64
 		ctx := transport.WithReserve(t.Context(), func(_ context.Context, total int64) error {
@@ -29,7 +29,7 @@ func TestBlobsAreReservedBeforeTheyAreRead(t *testing.T) {
 			reserved = total
 			return nil
 		})
-		blobs := dotnet.Blobs{Limit: limit}
+		blobs := foreign.Blobs{Limit: limit}
 		err := blobs.ReadShare(ctx, &out, share, "blob")
 		if err == nil {
 			err = blobs.ReadAll(ctx, &out, bytes.NewReader(content))

@@ -1,4 +1,4 @@
-package dotnet
+package foreign
 
 import (
 	"bytes"
@@ -12,6 +12,9 @@ import (
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus/transport"
 )
+
+// ErrTooLarge says that a message has outgrown its limit.
+var ErrTooLarge = fmt.Errorf("%w: with it, the message is over MaxMemory", transport.ErrTooLarge)
 
 // Blobs reads the blobs of one message into memory, which it first reserves.
 // Once they are over Limit bytes together, it fails with [ErrTooLarge].
