@@ -3,9 +3,11 @@ package bench
 import (
 	"encoding/binary"
 	"encoding/json"
+	"net/http"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/feature/s3/transfermanager"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -14,21 +16,34 @@ import (
 // bareClients is amqp091 and the AWS SDK with nothing on top: no JSON for a
 // small text, no checksums, no signed payloads and no deletes. It sends a Shape that
 // was encoded beforehand, and decodes it.
-var bareClients = contender{"bare clients", func(a *arena) client {
-	claims := a.withSDK(a.s3Client(s3.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware), func(o *s3.Options) {
+var bareClients = contender{"bare clients", func(a *arena) client { return startBare(a, bareClaims(a), handlers) }}
+
+func (a *arena) bareS3Client() *s3.Client {
+	return a.s3Client(s3.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware), func(o *s3.Options) {
 		o.RequestChecksumCalculation, o.ResponseChecksumValidation = aws.RequestChecksumCalculationWhenRequired, aws.ResponseChecksumValidationWhenRequired
 		o.ContinueHeaderThresholdBytes = -1
-	}), func(o *transfermanager.Options) {
-		o.Concurrency, o.DisableChecksumValidation = 16, true
-		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+		o.HTTPClient = awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.MaxIdleConns, t.MaxIdleConnsPerHost = 256, 256 })
 	})
-	claims.delete = func(string) {}
+}
 
+func bareTransfers(o *transfermanager.Options) {
+	o.Concurrency, o.DisableChecksumValidation = 16, true
+	o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+}
+
+func bareClaims(a *arena) byHand {
+	claims := a.withSDK(a.bareS3Client(), bareTransfers)
+	claims.delete = func(string) {}
+	return claims
+}
+
+// startBare fetches so many blobs at once.
+func startBare(a *arena, claims byHand, fetchers int) client {
 	sending, receiving := must(amqp.Dial(a.amqpURL)), must(amqp.Dial(a.amqpURL))
 	out, in := must(sending.Channel()), must(receiving.Channel())
 	check(out.Confirm(false))
 	check(in.Qos(prefetch, 0, false))
-	go consumeBare(a, claims, must(in.Consume(a.queue, "", false, false, false, false, nil)))
+	go consumeBare(a, claims, fetchers, must(in.Consume(a.queue, "", false, false, false, false, nil)))
 
 	publish := func(d *Document) *amqp.DeferredConfirmation {
 		m := amqp.Publishing{DeliveryMode: amqp.Persistent}
@@ -63,7 +78,7 @@ var bareClients = contender{"bare clients", func(a *arena) client {
 			check(receiving.Close())
 		},
 	}
-}}
+}
 
 // bareHeader starts a body, with room for a payload of that size.
 func bareHeader(d *Document, size int) []byte {
@@ -71,8 +86,8 @@ func bareHeader(d *Document, size int) []byte {
 	return binary.BigEndian.AppendUint64(header, d.Sum)
 }
 
-func consumeBare(a *arena, claims byHand, deliveries <-chan amqp.Delivery) {
-	slots := make(chan struct{}, handlers)
+func consumeBare(a *arena, claims byHand, fetchers int, deliveries <-chan amqp.Delivery) {
+	slots := make(chan struct{}, fetchers)
 	for d := range deliveries {
 		if d.Type == "pointer" {
 			slots <- struct{}{}

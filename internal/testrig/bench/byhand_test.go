@@ -80,6 +80,7 @@ func (h byHand) handle(body []byte) {
 		if closer, ok := r.(io.Closer); ok {
 			check(closer.Close())
 		}
+		h.doWork(d)
 		h.delete(p.Key)
 	}
 	h.handled(d, sum)

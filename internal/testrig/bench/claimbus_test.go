@@ -32,6 +32,7 @@ func startClaimbus(a *arena, cipher codec.Cipher) client {
 		if !m.Body.File.IsZero() {
 			sum = streamSum(must(m.Body.File.Open(ctx)))
 		}
+		a.doWork(&m.Body)
 		a.handled(&m.Body, sum)
 		return nil
 	})

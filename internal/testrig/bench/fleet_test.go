@@ -52,11 +52,13 @@ func newFleet(b *testing.B) *fleet {
 }
 
 // cloudLink returns an address that leads to another as if that were a cloud store's.
-func cloudLink(b *testing.B, address string) string {
+func cloudLink(b *testing.B, address string) string { return startCloudLink(b, address).Address() }
+
+func startCloudLink(b *testing.B, address string) *faultproxy.Proxy {
 	link := faultproxy.Start(b, address)
 	link.SetLatency(20 * time.Millisecond)
 	link.SetRate(80e6)
-	return link.Address()
+	return link
 }
 
 // withDistantAzurite is f with Azurite's blobs behind a [cloudLink].

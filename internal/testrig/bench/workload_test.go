@@ -58,8 +58,16 @@ type client struct {
 type arena struct {
 	*servers
 	queue, bucket string
+	// work, if set, is the rest of a handler. It comes before a peer deletes the blob.
+	work func(d *Document)
 	// handled takes each document, with the digest of the payload that arrived.
 	handled func(d *Document, sum uint64)
+}
+
+func (a *arena) doWork(d *Document) {
+	if a.work != nil {
+		a.work(d)
+	}
 }
 
 type servers struct {

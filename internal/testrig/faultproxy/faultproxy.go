@@ -4,6 +4,7 @@ package faultproxy
 
 import (
 	"io"
+	"math/rand/v2"
 	"net"
 	"sync"
 	"testing"
@@ -21,15 +22,19 @@ type Proxy struct {
 	settings settings
 	links    map[*link]struct{}
 	accepted int
+	replies  int
+	random   *rand.Rand
 	closed   bool
 }
 
 type settings struct {
-	refuse  bool
-	resumed chan struct{} // not nil during a stall, and closed at its end
-	latency time.Duration
-	rate    int
-	tap     func() io.Writer
+	refuse    bool
+	resumed   chan struct{} // not nil during a stall, and closed at its end
+	latency   time.Duration
+	rate      int
+	slowShare float64
+	slowBy    time.Duration
+	tap       func() io.Writer
 }
 
 // Start proxies to target, a host and port, until the test ends.
@@ -49,7 +54,7 @@ func Listen(target string) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Proxy{target: target, listener: listener, links: map[*link]struct{}{}}
+	p := &Proxy{target: target, listener: listener, links: map[*link]struct{}{}, random: rand.New(rand.NewPCG(1, 2))}
 	p.running.Go(p.accept)
 	return p, nil
 }
@@ -93,6 +98,33 @@ func (p *Proxy) SetLatency(d time.Duration) { p.change(func(s *settings) { s.lat
 // SetRate caps each direction of each connection. Zero removes the cap.
 func (p *Proxy) SetRate(bytesPerSecond int) {
 	p.change(func(s *settings) { s.rate = bytesPerSecond })
+}
+
+// SlowReplies holds back a random share of the server's replies. A reply is what
+// the server sends first after the client has sent something.
+func (p *Proxy) SlowReplies(share float64, by time.Duration) {
+	p.change(func(s *settings) {
+		s.slowShare = share
+		s.slowBy = by
+	})
+}
+
+// Replies counts the replies so far.
+func (p *Proxy) Replies() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.replies
+}
+
+// nextReply counts a reply, and returns how long to hold it back.
+func (p *Proxy) nextReply() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.replies++
+	if p.random.Float64() < p.settings.slowShare {
+		return p.settings.slowBy
+	}
+	return 0
 }
 
 // Tap calls open for each later connection, and writes to the result what the

@@ -128,3 +128,13 @@ func TestTap(t *testing.T) {
 		t.Fatal("the tap's error did not cut the connection")
 	}
 }
+
+func TestSlowReplies(t *testing.T) {
+	p := echoProxy(t)
+	conn := dial(t, p)
+	p.SlowReplies(1, 100*time.Millisecond)
+	start := time.Now()
+	if err := errors.Join(echo(conn, 4), echo(conn, 4)); err != nil || time.Since(start) < 200*time.Millisecond || p.Replies() != 2 {
+		t.Fatalf("%d replies after %v: %v", p.Replies(), time.Since(start), err)
+	}
+}

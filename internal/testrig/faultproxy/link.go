@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/claimbus/claimbus/internal/pause"
@@ -28,6 +29,7 @@ type link struct {
 	client *net.TCPConn
 	ctx    context.Context
 	cancel context.CancelFunc
+	asked  atomic.Bool // the client has sent something since the last reply
 }
 
 // chunk is one read, on its way to the other side.
@@ -85,6 +87,11 @@ func (l *link) forward(to, from *net.TCPConn, tap io.Writer) {
 			c := chunk{buffer: buffers.Get().(*[chunkSize]byte)}
 			c.size, c.err = from.Read(c.buffer[:])
 			c.read = time.Now()
+			if from == l.client {
+				l.asked.Store(true)
+			} else if c.size > 0 && l.asked.Swap(false) {
+				c.read = c.read.Add(l.proxy.nextReply())
+			}
 			chunks <- c
 			if c.err != nil {
 				return
