@@ -11,6 +11,9 @@ import (
 	"github.com/claimbus/claimbus/internal/azureconf"
 )
 
+// parallelRanges is more than memory allows, since each waits a round trip for few bytes.
+const parallelRanges = 32
+
 func (d *driver) Get(ctx context.Context, key string, offset int64) (io.ReadCloser, error) {
 	source := d.blob(key)
 	return parts.Get(once(ctx), func(ctx context.Context, offset, length int64) (parts.Range, error) {
@@ -22,5 +25,5 @@ func (d *driver) Get(ctx context.Context, key string, offset int64) (io.ReadClos
 			return parts.Range{}, nil
 		}
 		return parts.Range{}, classify(err)
-	}, offset, parallel)
+	}, offset, parallelRanges)
 }

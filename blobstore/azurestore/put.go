@@ -18,7 +18,7 @@ import (
 const parallel = 16
 
 var limits = parts.Limits{
-	MinPart: 4 << 20, MaxPart: blockblob.MaxStageBlockBytes, MaxParts: blockblob.MaxBlocks, Whole: 16 << 20, Parallel: parallel,
+	MinPart: 4 << 20, MaxPart: blockblob.MaxStageBlockBytes, MaxParts: blockblob.MaxBlocks, Whole: 8 << 20, Parallel: parallel,
 }
 
 func (d *driver) Put(ctx context.Context, key string, r io.Reader, size int64) error {

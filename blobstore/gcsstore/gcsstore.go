@@ -94,6 +94,7 @@ type driver struct {
 var _ interface {
 	blobstore.Driver
 	blobstore.Copier
+	blobstore.Hedger
 	blobstore.Importer
 	blobstore.Linker
 	blobstore.PrefixLister

@@ -13,6 +13,9 @@ import (
 
 const parallel = 16
 
+// Hedges leaves out puts, since the service takes one write a second to a name.
+func (d *driver) Hedges() (gets, puts bool) { return true, false }
+
 func (d *driver) Get(ctx context.Context, key string, offset int64) (io.ReadCloser, error) {
 	return parts.Get(ctx, d.fetch(key), offset, parallel)
 }

@@ -11,8 +11,11 @@ import (
 	"github.com/claimbus/claimbus/internal/awsconf"
 )
 
+// parallelRanges is more than memory allows, since each waits a round trip for few bytes.
+const parallelRanges = 32
+
 func (d *driver) Get(ctx context.Context, key string, offset int64) (io.ReadCloser, error) {
-	return parts.Get(ctx, d.fetch(key), offset, parallel)
+	return parts.Get(ctx, d.fetch(key), offset, parallelRanges)
 }
 
 func (d *driver) fetch(key string) parts.Fetch {

@@ -16,7 +16,7 @@ import (
 
 const parallel = 16
 
-var limits = parts.Limits{MinPart: 5 << 20, MaxPart: 5 << 30, MaxParts: 10_000, Whole: 16 << 20, Parallel: parallel}
+var limits = parts.Limits{MinPart: 5 << 20, MaxPart: 5 << 30, MaxParts: 10_000, Whole: 8 << 20, Parallel: parallel}
 
 // unsignedPayload spares a SHA-256 pass over plain HTTP, as the SDK does over TLS.
 var unsignedPayload = s3.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware)

@@ -85,7 +85,7 @@ func TestServerThatDoesNotDecodeChunks(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			server := &naiveS3{objects: map[string][]byte{}}
 			store := standIn(t, start(server))
-			for _, size := range []int{0, 100, 5 << 20, 17 << 20} {
+			for _, size := range []int{0, 100, 4 << 20, 5 << 20, 17 << 20} {
 				data := blobtest.Content(size)
 				for _, put := range []func() error{
 					func() error { return store.PutBytes(t.Context(), "key", data) },
@@ -95,8 +95,11 @@ func TestServerThatDoesNotDecodeChunks(t *testing.T) {
 					must(t, put())
 					blobtest.WantBlob(t, store, "key", data)
 					requests := server.takeRequests()
-					if size <= 5<<20 && len(requests) != 2 {
+					if size <= 4<<20 && len(requests) != 2 {
 						t.Errorf("%d bytes took %d requests, want one each way", size, len(requests))
+					}
+					if size == 5<<20 && len(requests) != 3 {
+						t.Errorf("%d bytes took %d requests, want one put and two gets", size, len(requests))
 					}
 					for _, r := range requests {
 						if r.Method == http.MethodPut && (r.Header.Get("Expect") != "" || r.Header.Get("X-Amz-Content-Sha256") != "UNSIGNED-PAYLOAD") {

@@ -16,7 +16,6 @@ type block struct {
 // arena holds the budget's blocks outside Go's heap. The collector lets the heap
 // grow to twice what is live in it, so there the budget would cost double. A
 // page counts only once it is used, and is never unmapped.
-// docs/drivers/s3store.md has what that saves.
 var arena struct {
 	mapped sync.Once
 	mu     sync.Mutex

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	budgetSize = 40 << 20
+	budgetSize = 60 << 20
 	// uploadsOnly is out of the downloads' reach, so that a part of the usual
 	// size never waits for a reader, who may be the one that feeds it.
 	uploadsOnly   = 8 << 20

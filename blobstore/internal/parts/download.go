@@ -18,8 +18,14 @@ const (
 	// it would have at fastRate, which is thrice what a cloud store gives to one.
 	fastRate = 250 << 20 // bytes a second
 	maxLag   = 30 * time.Millisecond
-	// directSize is read straight from a slow connection: at the start of a blob,
-	// so that most take one request, and whenever there is no memory to spare.
+	// farAfter is the wait for an answer that shows a store to be across a network.
+	farAfter = 10 * time.Millisecond
+	// firstSize is what the first request asks for. Most blobs need no other, and a
+	// slow connection can finish it, and be used again, while ranges bring the rest.
+	firstSize = 4 << 20
+	// shortSize is the largest blob whose time is mostly that of getting started.
+	shortSize = 32 << 20
+	// directSize is read straight from a slow connection when there is no memory to spare.
 	directSize = 8 << 20
 	// With memory fixed, small ranges mean many connections, and so more speed.
 	rangeSize   = 2 << 20
@@ -35,7 +41,7 @@ var ErrOverwritten = fmt.Errorf("%w: the blob was overwritten while it was being
 // that keeps up with the reader, and then makes up to parallel requests ahead of
 // it. All the bytes that it yields are of one version.
 func Get(ctx context.Context, fetch Fetch, offset int64, parallel int) (io.ReadCloser, error) {
-	return start(ctx, fetch, offset, parallel, longSize)
+	return start(ctx, fetch, offset, parallel, firstSize)
 }
 
 // GetAhead is [Get] that reads ahead from the start, for a store whose requests
@@ -45,6 +51,7 @@ func GetAhead(ctx context.Context, fetch Fetch, offset int64, parallel int) (io.
 }
 
 func start(ctx context.Context, fetch Fetch, offset int64, parallel int, length int64) (io.ReadCloser, error) {
+	began := time.Now()
 	first, err := fetch(ctx, offset, length)
 	if err != nil {
 		return nil, err
@@ -54,10 +61,12 @@ func start(ctx context.Context, fetch Fetch, offset int64, parallel int, length 
 		ctx: ctx, fetch: fetch, total: first.Total, version: first.Version, parallel: parallel,
 		current: body, next: offset + first.Length, window: firstWindow,
 	}
-	if length == longSize {
+	// A short blob would be half read before a distant store was seen to fall behind.
+	shortAndFar := first.Total-offset <= shortSize && time.Since(began) > farAfter
+	if length == firstSize && !shortAndFar {
 		d.long = body
 	}
-	if first.Total-offset > min(length, directSize) {
+	if first.Total-offset > length {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		d.idle = time.AfterFunc(idleLimit, d.rest)

@@ -23,7 +23,7 @@ import (
 const roundTrip = 20 * time.Millisecond
 
 var (
-	s3Limits = Limits{MinPart: 5 << 20, MaxPart: 5 << 30, MaxParts: 10_000, Whole: 16 << 20, Parallel: 16}
+	s3Limits = Limits{MinPart: 5 << 20, MaxPart: 5 << 30, MaxParts: 10_000, Whole: 8 << 20, Parallel: 16}
 	must     = blobtest.Must
 )
 
@@ -221,7 +221,7 @@ func TestDownloadReadsAheadWithinTheBudget(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		source := newServer()
 		source.data = blobtest.Content(100<<20 + 1)
-		body, err := Get(t.Context(), source.fetch, 7, 16)
+		body, err := Get(t.Context(), source.fetch, 7, 32)
 		must(t, err)
 		defer body.Close()
 		blobtest.WantRest(t, body, source.data[7:])
@@ -233,7 +233,7 @@ func TestDownloadReadsAheadWithinTheBudget(t *testing.T) {
 
 func TestOneRequestServesWhileItKeepsUp(t *testing.T) {
 	data := blobtest.Content(60<<20 + 1)
-	for slowFrom, want := range map[int]int64{len(data): 1, 0: 28, 27 << 20: 16, 57 << 20: 1} {
+	for slowFrom, want := range map[int]int64{len(data): 2, 0: 30, 27 << 20: 15, 57 << 20: 2} {
 		inBubble(t, func(t *testing.T) {
 			source := newServer()
 			source.data, source.rate = data, 2*fastRate
@@ -251,10 +251,28 @@ func TestOneRequestServesWhileItKeepsUp(t *testing.T) {
 	}
 }
 
+func TestAShortBlobComesFromADistantStoreInRangesAtOnce(t *testing.T) {
+	for size, requests := range map[int]int64{firstSize: 1, 16 << 20: 7} {
+		inBubble(t, func(t *testing.T) {
+			source := newServer()
+			source.data = blobtest.Content(size)
+			began := time.Now()
+			body, err := Get(t.Context(), source.fetch, 0, 16)
+			must(t, err)
+			defer body.Close()
+			blobtest.WantRest(t, body, source.data)
+			firstAlone := roundTrip + time.Duration(firstSize*int64(time.Second)/source.rate)
+			if took, got := time.Since(began), source.requests.Load(); took > firstAlone || got != requests {
+				t.Errorf("%d bytes took %v and %d requests, want %v and %d", size, took, got, firstAlone, requests)
+			}
+		})
+	}
+}
+
 func TestAPausedReaderGivesUpItsLongRequest(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		source := newServer()
-		source.data, source.rate = blobtest.Content(20<<20), 2*fastRate
+		source.data, source.rate = blobtest.Content(40<<20), 2*fastRate
 		body, err := Get(t.Context(), source.fetch, 0, 16)
 		must(t, err)
 		defer body.Close()
@@ -269,7 +287,7 @@ func TestAPausedReaderGivesUpItsLongRequest(t *testing.T) {
 }
 
 func TestBlobOfSeveralLongRanges(t *testing.T) {
-	const total = 2*longSize + 5
+	const total = firstSize + 2*longSize + 5
 	inBubble(t, func(t *testing.T) {
 		var offsets []int64
 		body, err := Get(t.Context(), func(_ context.Context, offset, length int64) (Range, error) {
@@ -278,7 +296,7 @@ func TestBlobOfSeveralLongRanges(t *testing.T) {
 		}, 0, 16)
 		must(t, err)
 		defer body.Close()
-		if n, err := io.Copy(io.Discard, body); n != total || err != nil || !slices.Equal(offsets, []int64{0, longSize, 2 * longSize}) {
+		if n, err := io.Copy(io.Discard, body); n != total || err != nil || !slices.Equal(offsets, []int64{0, firstSize, firstSize + longSize, firstSize + 2*longSize}) {
 			t.Errorf("read %d bytes from the offsets %v: %v", n, offsets, err)
 		}
 	})
