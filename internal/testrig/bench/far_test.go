@@ -24,15 +24,15 @@ import (
 func BenchmarkFar(b *testing.B) {
 	s, blobs := startServers(b), noiseDocuments(120, 300<<10)
 	b.Run("one-goroutine", func(b *testing.B) {
-		w := workload{name: "300 KiB blobs from one goroutine", count: 600, cloudLink: true, documents: blobs}
-		w.compare(b, s, claimbus, watermillPeer, wideBareClients)
+		compareRates(b, s, "One goroutine sends 300 KiB blobs", sendFromOneGoroutine, blobs(b), claimbus, watermillPeer, wideBareClients)
 	})
-	b.Run("backlog", func(b *testing.B) { compareBacklogs(b, s, blobs(b), claimbus, watermillPeer, wideBareClients) })
+	b.Run("backlog", func(b *testing.B) {
+		compareRates(b, s, "8 handlers of 5 ms drain 300 KiB blobs", drainBacklog, blobs(b), claimbus, watermillPeer, wideBareClients)
+	})
 	b.Run("slow-replies", func(b *testing.B) { compareTails(b, s, blobs(b), claimbus, watermillPeer, bareClients) })
 	b.Run("1GiB-file", func(b *testing.B) {
 		file := gibibyteFile(b)
-		w := workload{name: "One 1 GiB file", count: 1, senders: 1, cloudLink: true, documents: func(*testing.B) []Document { return file }}
-		w.compare(b, s, claimbus, watermillPeer, bareClients)
+		compareRates(b, s, "One 1 GiB file", carryFile, file, claimbus, watermillPeer, bareClients)
 		fmt.Printf("\nPeak memory of a process that sends and handles it with claimbus: %d MiB\n", peakMemory(b, s, file[0]))
 	})
 	b.Run("16MiB-text", func(b *testing.B) {
@@ -72,26 +72,67 @@ func checkSum(d *Document, sum uint64) {
 	}
 }
 
-func compareBacklogs(b *testing.B, shared *servers, documents []Document, contenders ...contender) {
+// stint is how long some messages took until they were handled, and then until
+// their blobs were deleted, if handling did not do that.
+type stint struct {
+	count             int
+	handling, tidying time.Duration
+}
+
+func timeTidying(c client) time.Duration {
+	began := time.Now()
+	if c.tidy != nil {
+		c.tidy()
+	}
+	return time.Since(began)
+}
+
+func compareRates(b *testing.B, shared *servers, title string, run func(*servers, contender, []Document) stint, documents []Document, contenders ...contender) {
 	s, _ := shared.far(b)
 	contenders = chosen(contenders)
 	handled, deleted := make([]samples, len(contenders)), make([]samples, len(contenders))
 	for range *rounds {
 		for i, c := range contenders {
-			const count = 2000
-			untilHandled, untilDeleted := drainBacklog(s, c, documents, count)
-			handled[i] = append(handled[i], count/untilHandled.Seconds())
-			deleted[i] = append(deleted[i], count/untilDeleted.Seconds())
+			took := run(s, c, documents)
+			handled[i] = append(handled[i], float64(took.count)/took.handling.Seconds())
+			deleted[i] = append(deleted[i], float64(took.count)/(took.handling+took.tidying).Seconds())
 		}
 	}
-	table("8 handlers of 5 ms drain 300 KiB blobs", "Contender", "Messages/s, until handled", "Until deleted too")
+	table(title, "Contender", "Messages/s, until handled", "Until deleted too")
 	for i, c := range contenders {
 		row(c.name, handled[i].String(), deleted[i].String())
 	}
 }
 
+// sendFromOneGoroutine gives fewer messages to a contender that waits for each,
+// whose rate does not depend on their number.
+func sendFromOneGoroutine(s *servers, c contender, documents []Document) stint {
+	a := s.newArena()
+	var left sync.WaitGroup
+	a.handled = func(d *Document, sum uint64) {
+		checkSum(d, sum)
+		left.Done()
+	}
+	client, count := c.start(a), 2000
+	defer client.close()
+	if client.sendAll == nil {
+		count = 200
+		client.sendAll = func(count int, next func(int) *Document) { spread(1, count, func(n int) { client.send(next(n)) }) }
+	}
+	send := func(count int) {
+		left.Add(count)
+		client.sendAll(count, func(n int) *Document { return numbered(documents, n) })
+		left.Wait()
+	}
+	send(count / 20)
+	timeTidying(client)
+	handling, _ := timed(func() { send(count) })
+	return stint{count, handling, timeTidying(client)}
+}
+
 // drainBacklog times a consumer from its start.
-func drainBacklog(s *servers, c contender, documents []Document, count int) (untilHandled, untilDeleted time.Duration) {
+func drainBacklog(s *servers, c contender, documents []Document) stint {
+	const count = 2000
 	a := s.newArena()
 	producer := c.start(a) // its own consumer stays on the first queue
 	defer producer.close()
@@ -113,16 +154,31 @@ func drainBacklog(s *servers, c contender, documents []Document, count int) (unt
 		left.Done()
 	}
 	var consumer client
-	untilHandled, _ = timed(func() {
+	handling, _ := timed(func() {
 		consumer = c.start(a)
 		left.Wait()
 	})
 	defer consumer.close()
-	began := time.Now()
-	if producer.tidy != nil {
-		producer.tidy()
+	return stint{count, handling, timeTidying(producer)}
+}
+
+// carryFile sends one blob first, so that what a process does only once is not timed.
+func carryFile(s *servers, c contender, documents []Document) stint {
+	a, handled := s.newArena(), make(chan struct{})
+	a.handled = func(d *Document, sum uint64) {
+		checkSum(d, sum)
+		handled <- struct{}{}
 	}
-	return untilHandled, untilHandled + time.Since(began)
+	client := c.start(a)
+	defer client.close()
+	client.send(numbered(noiseDocuments(1, 300<<10)(s.B), 0))
+	<-handled
+	timeTidying(client)
+	handling, _ := timed(func() {
+		client.send(numbered(documents, 0))
+		<-handled
+	})
+	return stint{1, handling, timeTidying(client)}
 }
 
 // timeEach gives the milliseconds from each send until its handler has the payload.
@@ -148,9 +204,6 @@ func timeEach(a *arena, c contender, documents []Document, senders, warmUp, coun
 		took[n] = (<-arrivals[n]).Sub(began).Seconds() * 1000
 	})
 	left.Wait()
-	if client.tidy != nil {
-		client.tidy()
-	}
 	return took[warmUp:]
 }
 
