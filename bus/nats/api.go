@@ -44,6 +44,22 @@ func queueError(queue string, err error) error {
 	return err
 }
 
+// unavailableIfMissing is for a consumer that was listed a moment ago. The next try finds which it is.
+func unavailableIfMissing(c consumer, err error) error {
+	if isMissing(err) {
+		return fmt.Errorf("%w: %v has just gone, or is starting", transport.ErrUnavailable, c)
+	}
+	return err
+}
+
+// isGone makes sure that a stream does not exist, for when a mistake would lose a message.
+// A node that is starting may say "not found" of its own stream, but only the
+// cluster's leader lists consumers, and it knows.
+func isGone(ctx context.Context, conn *natsconf.Conn, stream string) (bool, error) {
+	err := conn.API(ctx, "CONSUMER.NAMES."+stream, nil, nil)
+	return isMissing(err), unlessMissing(err)
+}
+
 func hasNoLeader(cluster *jetstream.ClusterInfo) bool { return cluster != nil && cluster.Leader == "" }
 
 func consumerInfo(ctx context.Context, conn *natsconf.Conn, c consumer) (*jetstream.ConsumerInfo, error) {

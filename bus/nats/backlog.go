@@ -22,12 +22,10 @@ func (t *Transport) consumersOf(ctx context.Context, conn *natsconf.Conn, queue 
 	}
 	all := []*jetstream.ConsumerInfo{own}
 	for _, topic := range topics {
-		info, err := consumerInfo(ctx, conn, t.names.subscription(queue, topic))
-		if isMissing(err) {
-			continue
-		}
+		subscription := t.names.subscription(queue, topic)
+		info, err := consumerInfo(ctx, conn, subscription)
 		if err != nil {
-			return nil, err
+			return nil, unavailableIfMissing(subscription, err)
 		}
 		all = append(all, info)
 	}
@@ -53,25 +51,29 @@ type contents struct {
 // nothing of a delayed message that the server has failed to move.
 func (t *Transport) contentsOf(ctx context.Context, conn *natsconf.Conn, queue string) (contents, error) {
 	place := t.names.placeOf(transport.Address{Name: queue})
-	filter := ">"
-	if place.shared {
-		filter = place.subject
-	}
-	info, err := countBySubject(ctx, conn, place.stream, filter)
+	prompt, err := countBySubject(ctx, conn, place.stream, place.subject)
 	if err != nil {
 		return contents{}, queueError(queue, err)
 	}
-	c := contents{oldest: info.TimeStamp}
-	for subject, count := range info.State.Subjects {
-		due, delayed := timeIn(subject, t.names.waiting(queue))
-		if !delayed {
-			due, delayed = timeIn(subject, t.names.due(queue))
-		}
-		if delayed && due.After(info.TimeStamp) {
-			continue
-		}
+	c := contents{count: int(prompt.State.Subjects[place.subject]), oldest: prompt.TimeStamp}
+	if place.shared {
+		return c, nil
+	}
+	// In the order in which a message moves, so that it is seen at least once.
+	overdue, err := t.overdue(ctx, conn, queue, prompt, prompt.TimeStamp)
+	if err != nil {
+		return contents{}, queueError(queue, err)
+	}
+	moved, err := countBySubject(ctx, conn, place.stream, t.names.due(queue)+"*")
+	if err != nil {
+		return contents{}, queueError(queue, err)
+	}
+	for _, subject := range overdue {
+		moved.State.Subjects[subject] = 1
+	}
+	for subject, count := range moved.State.Subjects {
 		c.count += int(count)
-		if delayed && due.Before(c.oldest) {
+		if due := dueTime(subject); due.Before(c.oldest) {
 			c.oldest = due
 		}
 	}

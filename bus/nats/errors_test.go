@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	natsio "github.com/nats-io/nats.go"
+
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/internal/queuetest"
 	"github.com/claimbus/claimbus/bus/transport"
@@ -50,6 +52,24 @@ func TestEachRefusalHasItsOwnError(t *testing.T) {
 	}
 }
 
+// TestAStreamThatIsStartingIsNotTakenForMissing answers as a restarted node and its cluster's leader do.
+func TestAStreamThatIsStartingIsNotTakenForMissing(t *testing.T) {
+	t.Parallel()
+	c := open(t, testsvc.StartNATS(t, testsvc.NATSOptions{NoJetStream: true}).URL, "domain=standin")
+	conn, err := natsio.Connect(c.url)
+	must(t, err)
+	defer conn.Close()
+	for call, answer := range map[string]string{
+		"STREAM.INFO":    `{"type":"io.nats.jetstream.api.v1.stream_info_response","error":{"code":404,"err_code":10059,"description":"stream not found"}}`,
+		"CONSUMER.NAMES": `{"type":"io.nats.jetstream.api.v1.consumer_names_response","total":1,"consumers":["orders=news"]}`,
+	} {
+		_, err := conn.Subscribe("$JS.standin.API."+call+".*", func(m *natsio.Msg) { _ = m.Respond([]byte(answer)) })
+		must(t, err, conn.Flush())
+	}
+	wantError(t, c.Try(topic("news"), queuetest.Message(""))[0], "is starting", transport.ErrUnavailable)
+	wantError(t, c.tr.Unsubscribe(c.Ctx, "orders", "news"), "copy the waiting events")
+}
+
 func TestTheServersLimit(t *testing.T) {
 	t.Parallel()
 	c := open(t, testsvc.StartNATS(t, testsvc.NATSOptions{MaxPayload: 32 << 10}).URL)
@@ -58,8 +78,24 @@ func TestTheServersLimit(t *testing.T) {
 
 func TestAFullServerLosesNothing(t *testing.T) {
 	t.Parallel()
-	c := open(t, testsvc.StartNATS(t, testsvc.NATSOptions{MaxFileStore: 2 << 20}).URL, "lease=1s")
+	queuetest.Together(t, map[string]func(*testing.T){
+		"OneDelay":   func(t *testing.T) { testAFullServer(t, 0) },
+		"ManyDelays": func(t *testing.T) { testAFullServer(t, 2100) },
+	})
+}
+
+func testAFullServer(t *testing.T, distant int) {
+	c := open(t, testsvc.StartNATS(t, testsvc.NATSOptions{MaxFileStore: 3 << 20}).URL, "lease=1s")
 	q, later := c.Queue(orders.Name), c.Queue("later")
+	reminders := make([]transport.Outgoing, distant)
+	for i := range reminders {
+		reminders[i] = queuetest.Message("")
+		reminders[i].Delay = time.Duration(i+10) * time.Minute
+	}
+	c.Put(later, reminders...)
+	if n := c.ready(later); n != 0 {
+		t.Errorf("%d messages are ready before their time", n)
+	}
 	delayed := queuetest.Message(strings.Repeat("d", 300<<10))
 	delayed.Delay = 3 * time.Second
 	c.Put(later, delayed)
@@ -80,18 +116,19 @@ func TestAFullServerLosesNothing(t *testing.T) {
 	}
 	for r := c.InOrderFrom(q); len(accepted) > 0; {
 		ds, err := r.Receive(c.Ctx, 1)
+		if err == nil {
+			err = r.Try(transport.Ack, ds[0])
+			delete(accepted, ds[0].ID)
+		}
 		if err != nil { // a busy machine has let the short lease lapse
 			must(t, c.Ctx.Err(), r.Close())
 			r = c.InOrderFrom(q)
-			continue
 		}
-		must(t, r.Try(transport.Ack, ds[0]))
-		delete(accepted, ds[0].ID)
 	}
 	if d := c.From(later).Take(); d.ID != delayed.ID || len(d.Body) != len(delayed.Body) {
 		t.Errorf("got %q, with %d bytes", d.ID, len(d.Body))
 	}
-	c.eventually("the schedule has gone", func() bool { return c.stored("claimbus_queue_later") == 0 })
+	c.eventually("the schedule has gone", func() bool { return c.stored("claimbus_queue_later") == uint64(distant) })
 }
 
 func TestTheDocumentedPermissionsAreEnough(t *testing.T) {

@@ -13,17 +13,20 @@ import (
 // names is the layout on the server, which is a stored format. With the prefix
 // "claimbus", the queue Q and the topic T:
 //
-//	Stream            Subject                        Consumer
-//	claimbus_queue_Q  claimbus.queue.Q               claimbus
-//	                  claimbus.delay.Q.wait.DUE.ID   none: the server moves it when it is due
-//	                  claimbus.delay.Q.due.HOUR      claimbus
-//	claimbus_topics   claimbus.topic.T               Q=T
-//	claimbus_replies  claimbus.reply.Q               Q
+//	Stream            Subject                                 Consumer
+//	claimbus_queue_Q  claimbus.queue.Q                        claimbus
+//	                  claimbus.delay.Q.wait.DAY.HOUR.ID.TIME  none: the server moves it when it is due
+//	                  claimbus.delay.Q.due.TIME               claimbus
+//	claimbus_topics   claimbus.topic.T                        Q=T
+//	claimbus_replies  claimbus.reply.Q                        Q
 //
-// DUE and HOUR are Unix seconds. Where a name must be one token, its dots are tildes.
+// TIME is when a message is due, in Unix seconds, and once it has moved only the
+// start of that hour. DAY counts from 1970 and HOUR from midnight, in UTC. Where a
+// name must be one token, its dots are tildes.
 type names struct{ prefix string }
 
 const (
+	day           = 24 * time.Hour
 	maxNameLength = 100
 	queueConsumer = "claimbus"
 	lockConsumer  = "claimbus-lock"
@@ -54,18 +57,24 @@ func (n names) queueSubject(queue string) string { return n.prefix + ".queue." +
 func (n names) topicSubject(topic string) string { return n.prefix + ".topic." + topic }
 func (n names) replySubject(queue string) string { return n.prefix + ".reply." + queue }
 
-// These three are the starts of subjects.
+// These are the starts of subjects.
 
 func (n names) delays(queue string) string  { return n.prefix + ".delay." + toToken(queue) + "." }
 func (n names) waiting(queue string) string { return n.delays(queue) + "wait." }
 func (n names) due(queue string) string     { return n.delays(queue) + "due." }
 
-// timeIn reads the time that follows start in a subject.
-func timeIn(subject, start string) (_ time.Time, ok bool) {
-	rest, ok := strings.CutPrefix(subject, start)
-	digits, _, _ := strings.Cut(rest, ".")
-	seconds, err := strconv.ParseInt(digits, 10, 64)
-	return time.Unix(seconds, 0), ok && err == nil
+func (n names) waitingForDay(queue string, at time.Time) string {
+	return fmt.Sprintf("%s%d.", n.waiting(queue), at.Unix()/int64(day/time.Second))
+}
+
+func (n names) waitingForHour(queue string, at time.Time) string {
+	return fmt.Sprintf("%s%d.", n.waitingForDay(queue, at), at.UTC().Hour())
+}
+
+// dueTime reads the end of a delayed message's subject. If it cannot, it gives 1970.
+func dueTime(subject string) time.Time {
+	seconds, _ := strconv.ParseInt(subject[strings.LastIndex(subject, ".")+1:], 10, 64)
+	return time.Unix(seconds, 0)
 }
 
 // place is where an address's messages go.

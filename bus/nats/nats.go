@@ -38,7 +38,7 @@ func init() {
 const (
 	defaultLease = 30 * time.Second
 	defaultLimit = 1 << 20 // the server's default max_payload
-	maxDelay     = 10 * 365 * 24 * time.Hour
+	maxDelay     = 10 * 365 * day
 )
 
 // Transport is a connection to JetStream.

@@ -101,7 +101,7 @@ func (r *receiver) rewind(s *source) error {
 	for {
 		info, err := consumerInfo(r.intake, r.conn, s.consumer)
 		if err != nil {
-			return unavailableIfMissing(s, err)
+			return unavailableIfMissing(s.consumer, err)
 		}
 		if info.NumWaiting == 0 {
 			s.order = &order{seenUpTo: info.Delivered.Stream}
@@ -114,14 +114,6 @@ func (r *receiver) rewind(s *source) error {
 	err := r.conn.API(r.intake, "CONSUMER.RESET."+s.path(), nil, nil)
 	if errors.Is(err, natsconf.ErrNoJetStream) { // the consumer itself answers this call
 		return fmt.Errorf("%w: %v has gone, or has no leader", transport.ErrUnavailable, s.consumer)
-	}
-	return err
-}
-
-// unavailableIfMissing leaves it to the next receiver to find which consumers remain.
-func unavailableIfMissing(s *source, err error) error {
-	if isMissing(err) {
-		return fmt.Errorf("%w: %v has gone", transport.ErrUnavailable, s.consumer)
 	}
 	return err
 }

@@ -45,7 +45,7 @@ func (t *Transport) Send(ctx context.Context, to transport.Address, msgs []trans
 	}
 
 	answers := conn.RequestAll(ctx, publishes)
-	describe := sync.OnceValues(func() (*jetstream.StreamInfo, error) { return conn.StreamInfo(ctx, place.stream) })
+	describe := sync.OnceValues(func() (*jetstream.StreamInfo, error) { return describePlace(ctx, conn, place) })
 	for j, i := range indexes {
 		errs[i] = t.outcome(to, &msgs[i], answers[j], describe)
 	}
@@ -54,6 +54,18 @@ func (t *Transport) Send(ctx context.Context, to transport.Address, msgs []trans
 			errs[i] = cmp.Or(errs[i], nobodyAt(to))
 		}
 	}
+}
+
+// describePlace is sure before it says that a shared stream is missing, since the
+// bus then takes the message for sent.
+func describePlace(ctx context.Context, conn *natsconf.Conn, place place) (*jetstream.StreamInfo, error) {
+	info, err := conn.StreamInfo(ctx, place.stream)
+	if place.shared && isMissing(err) {
+		if gone, doubt := isGone(ctx, conn, place.stream); !gone {
+			return nil, cmp.Or(doubt, fmt.Errorf("stream %s is starting", place.stream))
+		}
+	}
+	return info, err
 }
 
 // dedupID makes the server drop a copy that it already has.

@@ -158,10 +158,9 @@ func testAResendIsDropped(c *client, _ reopen) {
 
 func testFanOut(c *client, _ reopen) {
 	quick, stopped := c.Queue("quick", "news"), c.Queue("stopped", "news")
-	if err := c.Try(topic("nwes"), queuetest.Message(""))[0]; !errors.Is(err, transport.ErrNoSubscriber) {
-		c.T.Logf("a mistyped topic gave %v, as it may if the server is slow to list its consumers", err)
-		must(c.T, err)
-	}
+	c.eventually("a mistyped topic is reported", func() bool {
+		return errors.Is(c.Try(topic("nwes"), queuetest.Message(""))[0], transport.ErrNoSubscriber)
+	})
 	c.Put(topic("news"), queuetest.Message("event"))
 	c.From(quick).Take()
 	if late := c.Queue("late", "news"); c.ready(late) != 0 || c.ready(stopped) != 1 {

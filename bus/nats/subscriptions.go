@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 
 	"github.com/nats-io/nats.go"
 
@@ -50,19 +51,23 @@ func (t *Transport) Unsubscribe(ctx context.Context, queue, topic string) error 
 	if err != nil {
 		return err
 	}
-	subscription := t.names.subscription(queue, topic)
-	if err := t.keepEvents(ctx, conn, queue, topic); unlessMissing(err) != nil {
+	topics, err := t.topicsOf(ctx, conn, queue)
+	if err != nil || !slices.Contains(topics, topic) {
+		return err
+	}
+	gone, err := isGone(ctx, conn, t.names.queueStream(queue))
+	if err == nil && !gone {
+		err = t.keepEvents(ctx, conn, queue, topic)
+	}
+	if err != nil {
 		return fmt.Errorf("copy the waiting events of topic %s to queue %s: %w", topic, queue, err)
 	}
-	return deleteConsumer(ctx, conn, subscription)
+	return deleteConsumer(ctx, conn, t.names.subscription(queue, topic))
 }
 
 // keepEvents may also copy some that were handled out of turn, or are being handled.
 func (t *Transport) keepEvents(ctx context.Context, conn *natsconf.Conn, queue, topic string) error {
 	subscription := t.names.subscription(queue, topic)
-	if _, err := conn.StreamInfo(ctx, t.names.queueStream(queue)); err != nil {
-		return err
-	}
 	events, err := conn.StreamInfo(ctx, subscription.stream)
 	if err != nil {
 		return err
