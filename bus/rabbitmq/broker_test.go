@@ -65,6 +65,7 @@ func driverTests() map[string]func(*fixture) {
 		"StaleAcknowledgement":    testStaleAcknowledgement,
 		"RedeliveryOrder":         testRedeliveryOrder,
 		"OrderAfterTakeovers":     testOrderAfterTakeovers,
+		"OrderAfterBusyTakeovers": testOrderAfterBusyTakeovers,
 		"OneOrderedConsumer":      testOneOrderedConsumer,
 		"OrderWhileStopping":      testOrderWhileStopping,
 		"UnorderedRival":          testUnorderedRival,

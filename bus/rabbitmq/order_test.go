@@ -153,6 +153,27 @@ func testOrderAfterTakeovers(f *fixture) {
 	}
 }
 
+// testOrderAfterBusyTakeovers closes receivers while messages are on their way to them.
+func testOrderAfterBusyTakeovers(f *fixture) {
+	const rounds, most = 12, 8000 // within the prefetch
+	tr := f.open()
+	q := f.queue(tr)
+	f.must(tr.DeclareOrdered(f.ctx, q.Name, nil))
+	f.fill(tr, q, 0, 1)
+	sent := 1
+	for range rounds {
+		r := f.orderedReceiver(tr, q, 1)
+		f.receiveNumbers(r, 0, sent)
+		closed := make(chan error, 1)
+		go func() { closed <- r.Close() }()
+		for end := sent + most/rounds; len(closed) == 0 && sent < end; sent += 2 {
+			f.fill(tr, q, sent, sent+2)
+		}
+		f.must(<-closed)
+	}
+	f.receiveNumbers(f.orderedReceiver(tr, q, 1), 0, sent)
+}
+
 // testOrderAfterRestart has a backlog beyond the prefetch.
 func testOrderAfterRestart(f *fixture, broker *testsvc.RabbitMQ) {
 	const prefetch, n = 8192, 8300

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -39,7 +40,8 @@ type receiver struct {
 	inbox     []*transport.Delivery // not yet returned by Receive
 	unsettled []*receipt            // in order of tag
 	lastTag   uint64
-	failure   error // why it ended, if not with its channel
+	answered  time.Time // when it last settled any
+	failure   error     // why it ended, if not with its channel
 }
 
 // consumer is one basic.consume. Its prefetch cannot change.
@@ -231,10 +233,29 @@ func (r *receiver) Close() error {
 	_ = await(ctx, func() error {
 		r.steering.Lock()
 		defer r.steering.Unlock()
-		// Stopping first makes a busy quorum queue take the acknowledgements
-		// that the broker's channel has gathered, which closing would drop.
-		_ = r.steer(0)
+		// Closing drops the acknowledgements that the broker's channel has gathered
+		// for a busy quorum queue, and stopping first passes them on. But that also
+		// returns what is on its way here, ahead of the earlier messages in hand.
+		if r.holdsReleased {
+			r.letAcknowledgementsPass()
+		} else {
+			_ = r.steer(0)
+		}
 		return r.channel.Close()
 	}, nil)
 	return nil
+}
+
+// gatheredFor is well above how long the broker's channel keeps an acknowledgement
+// back. One that is dropped all the same only repeats its message, in order.
+const gatheredFor = 250 * time.Millisecond
+
+func (r *receiver) letAcknowledgementsPass() {
+	r.mu.Lock()
+	last := r.answered
+	r.mu.Unlock()
+	select {
+	case <-time.After(time.Until(last.Add(gatheredFor))):
+	case <-r.channel.closed:
+	}
 }

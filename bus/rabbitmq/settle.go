@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/claimbus/claimbus/bus/transport"
 )
@@ -46,6 +47,7 @@ func (r *receiver) settle(op transport.Op, ds []*transport.Delivery, errs []erro
 	if highest == 0 {
 		return nil
 	}
+	r.answered = time.Now()
 	answer := r.channel.Ack
 	if op == transport.Release {
 		answer = func(tag uint64, multiple bool) error { return r.channel.Nack(tag, multiple, true) }
