@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/sqldb"
 )
+
+var _ transport.OrderPlanner = (*Transport)(nil)
 
 // DeclareOrdered implements [transport.Orderer]. Any queue can keep order once
 // the database has the table of group locks, which this creates if it is missing.
@@ -20,16 +23,34 @@ func (t *Transport) DeclareOrdered(ctx context.Context, queue string, topics []s
 
 // OpenOrderedReceiver implements [transport.Orderer].
 func (t *Transport) OpenOrderedReceiver(ctx context.Context, queue string, _ int) (transport.Receiver, error) {
-	if err := checkNames(queue); err != nil {
+	if err := t.checkOrder(ctx, queue); err != nil {
 		return nil, err
-	}
-	if err := t.checkQueue(ctx, queue); err != nil {
-		return nil, err
-	}
-	if err := t.table.CheckOrder(ctx); err != nil {
-		return nil, aboutQueue(queue, t.aboutLocks(err))
 	}
 	return t.newReceiver(queue, t.table.OrderedReader(queue))
+}
+
+func (t *Transport) checkOrder(ctx context.Context, queue string) error {
+	if err := checkNames(queue); err != nil {
+		return err
+	}
+	if err := t.checkQueue(ctx, queue); err != nil {
+		return err
+	}
+	return aboutQueue(queue, t.aboutLocks(t.table.CheckOrder(ctx)))
+}
+
+// OrderedTopology implements [transport.OrderPlanner].
+func (t *Transport) OrderedTopology(queue string, topics []string) ([]transport.Resource, error) {
+	plan, err := t.Topology(queue, topics)
+	if err != nil {
+		return nil, err
+	}
+	return append(plan, t.table.OrderResource()), nil
+}
+
+// InspectOrder implements [transport.OrderPlanner].
+func (t *Transport) InspectOrder(ctx context.Context, queue string) ([]blobstore.Finding, error) {
+	return nil, t.checkOrder(ctx, queue)
 }
 
 // OrderSchema returns the SQL that DeclareOrdered adds to that of
@@ -42,5 +63,5 @@ func (t *Transport) aboutLocks(err error) error {
 		return err
 	}
 	return fmt.Errorf("%w: order needs the table %slines: declare an ordered endpoint once with a role that may create it, "+
-		"or run the SQL from sqlqueue's Transport.OrderSchema: %w", errors.ErrUnsupported, t.config.TablePrefix, err)
+		"or run the SQL from `claimbus topology --ordered` or sqlqueue's Transport.OrderSchema: %w", errors.ErrUnsupported, t.config.TablePrefix, err)
 }

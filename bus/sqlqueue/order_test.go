@@ -203,3 +203,112 @@ func testOrderWithoutDDL(d *database) {
 	d.must(d.settle(r, transport.Ack, d.expect(r, "a-0")...)...)
 	d.must(d.as("GRANT DELETE ON claimbus_queues, claimbus_subscriptions TO @; GRANT SELECT, DELETE ON claimbus_messages TO @").Remove(d.ctx, jobs.Name))
 }
+
+// testQuickConsumers has receivers that look ahead, and take more before they have
+// settled what they hold, share a backlog. One stalls now and then, so that what
+// it has seen of the queue is out of date.
+func testQuickConsumers(d *database) {
+	const groups, each = 150, 24
+	sender := d.declared(longLease)
+	var ids []string
+	for n := range each {
+		for group := range groups {
+			ids = append(ids, fmt.Sprint(group, "-", n))
+		}
+		ids = append(ids, fmt.Sprint("loose", n))
+	}
+	d.sendGrouped(sender, time.Now(), ids...)
+
+	ctx, done := context.WithCancel(d.ctx)
+	defer done()
+	var mu sync.Mutex
+	next, holders, left := map[string]int{}, map[string]int{}, len(ids)
+	batches := 0
+	hold := func(ds []*transport.Delivery) transport.Op {
+		mu.Lock()
+		defer mu.Unlock()
+		batches++
+		op := transport.Ack
+		if batches%11 == 0 {
+			op = transport.Release
+		}
+		for _, delivery := range ds {
+			group, number, grouped := strings.Cut(delivery.ID, "-")
+			if holder := holders[group]; holder != 0 && holder != batches {
+				d.Errorf("%s came while its group was held", delivery.ID)
+			}
+			holders[group] = batches
+			if op == transport.Ack {
+				if grouped && number != strconv.Itoa(next[group]) || !grouped && next[group] > 0 {
+					d.Errorf("got %s after %d of its group", delivery.ID, next[group])
+				}
+				next[group]++
+			}
+		}
+		return op
+	}
+	settle := func(r transport.Receiver, op transport.Op, ds []*transport.Delivery) {
+		mu.Lock()
+		for _, delivery := range ds {
+			group, _, _ := strings.Cut(delivery.ID, "-")
+			delete(holders, group)
+		}
+		mu.Unlock()
+		if err := errors.Join(d.settle(r, op, ds...)...); err != nil {
+			d.Error(err)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		if op == transport.Ack {
+			left -= len(ds)
+		}
+		if left <= 0 {
+			done()
+		}
+	}
+	var running sync.WaitGroup
+	for _, rest := range []time.Duration{0, 70 * time.Millisecond} {
+		r := d.orderedReceiver(d.declared(longLease))
+		running.Go(func() {
+			for round := 1; ctx.Err() == nil; round++ {
+				if ds, _ := r.Receive(ctx, 64); len(ds) > 0 {
+					op := hold(ds)
+					running.Go(func() { settle(r, op, ds) })
+				}
+				if round%3 == 0 {
+					time.Sleep(rest)
+				}
+			}
+		})
+	}
+	running.Wait()
+	if rows := d.count("SELECT count(*) FROM claimbus_messages"); left != 0 || rows != 0 {
+		d.Errorf("%d messages did not come, and %d are left", left, rows)
+	}
+}
+
+func testGroupBehindLongHeaders(d *database) {
+	tr := d.declared(longLease)
+	r := d.orderedReceiver(tr)
+	msgs, errs := outgoing("first", "second"), make([]error, 2)
+	for i := range msgs {
+		msgs[i].Headers = map[string]string{"a": strings.Repeat("x", 5000*i), transport.GroupHeader: "g"}
+	}
+	tr.Send(d.ctx, jobs, msgs, errs)
+	d.must(errs...)
+	first := d.expect(r, "first")
+	d.expectNothing(r)
+	d.must(d.settle(r, transport.Ack, first...)...)
+	d.expect(r, "second")
+}
+
+func testOrderedTopology(d *database) {
+	tr := d.declared(sqlqueue.Config{})
+	_, err := tr.InspectOrder(d.ctx, jobs.Name)
+	d.expectError(err, errors.ErrUnsupported)
+	plan, err := tr.OrderedTopology(jobs.Name, nil)
+	d.must(err)
+	d.exec(plan[len(plan)-1].Settings["sql"])
+	_, err = tr.InspectOrder(d.ctx, jobs.Name)
+	d.must(err)
+}

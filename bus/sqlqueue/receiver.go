@@ -19,7 +19,7 @@ type receiver struct {
 	woken chan struct{}
 	// certain says that it was woken for a new message, and need not look first.
 	certain  atomic.Bool
-	drained  bool // whether the last lease got less than it asked for
+	drained  bool // whether the last lease got all that there was
 	leasedAt time.Time
 	busyAt   time.Time // when it last got a message
 
@@ -76,7 +76,7 @@ func (r *receiver) receive(ctx context.Context, limit int) ([]*transport.Deliver
 		}
 		r.certain.Store(false)
 		ds, err := r.rows.Take(ctx, limit)
-		r.drained = err == nil && len(ds) < limit
+		r.drained = err == nil && len(ds) < limit && !r.rows.More()
 		r.leasedAt = time.Now()
 		if len(ds) > 0 || err != nil {
 			r.busyAt = r.leasedAt

@@ -36,6 +36,7 @@ func TestPostgres(t *testing.T) {
 	t.Run("Roles", func(t *testing.T) { testRoles(newDatabase(t, server.URL(t))) })
 	t.Run("OrderWithoutDDL", func(t *testing.T) { testOrderWithoutDDL(newDatabase(t, server.URL(t))) })
 	t.Run("SerializableGroups", func(t *testing.T) { testCompetingForGroups(newDatabase(t, server.StrictURL(t))) })
+	t.Run("SerializableQuickConsumers", func(t *testing.T) { testQuickConsumers(newDatabase(t, server.StrictURL(t))) })
 	t.Run("WithheldClusterID", func(t *testing.T) { testWithheldClusterID(newDatabase(t, server.URL(t))) })
 	t.Run("ForbiddenSchema", func(t *testing.T) { testForbiddenSchema(newDatabase(t, server.URL(t))) })
 	t.Run("Serializable", func(t *testing.T) { testContention(newDatabase(t, server.StrictURL(t))) })
@@ -72,6 +73,9 @@ func runAll(t *testing.T, freshURL func(testing.TB) string) {
 		"BlockedGroup":       testBlockedGroup,
 		"GroupLock":          testGroupLock,
 		"CompetingForGroups": testCompetingForGroups,
+		"QuickConsumers":     testQuickConsumers,
+		"LongHeaders":        testGroupBehindLongHeaders,
+		"OrderedTopology":    testOrderedTopology,
 		"DamagedRow":         testDamagedRow,
 		"NewerSchema":        testNewerSchema,
 		"NoTables":           testNoTables,

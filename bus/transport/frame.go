@@ -110,6 +110,28 @@ func readFrame(data []byte) (Envelope, error) {
 	return e, nil
 }
 
+// FrameHeader reads one header from the start of a frame, which need not have its
+// body. known is false if start ends too soon to tell. What is not a frame of this
+// version has no headers.
+func FrameHeader(start []byte, name string) (value string, known bool) {
+	const lead = frameMagic + string(rune(frameVersion))
+	rest, framed := bytes.CutPrefix(start, []byte(lead))
+	if !framed {
+		return "", len(start) >= len(lead)
+	}
+	r := frameReader{rest: rest}
+	r.field() // the ID
+	r.field() // the type
+	r.field() // the content type
+	for count := r.length(); count > 0 && !r.cut; count-- {
+		other, value := r.field(), r.field()
+		if string(other) == name {
+			return string(value), !r.cut
+		}
+	}
+	return "", !r.cut
+}
+
 // frameReader yields empty fields once it has run out of bytes.
 type frameReader struct {
 	rest []byte

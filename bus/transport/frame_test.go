@@ -123,3 +123,18 @@ func FuzzUnframe(f *testing.F) {
 		}
 	})
 }
+
+func TestFrameHeaderOfEveryStart(t *testing.T) {
+	frame := transport.Frame(&transport.Envelope{ID: "id", Headers: map[string]string{"a": "1", "group": "g", "z": ""}, Body: []byte("body")})
+	for name, want := range map[string]string{"a": "1", "group": "g", "z": "", "absent": ""} {
+		for n := range len(frame) + 1 {
+			got, known := transport.FrameHeader(frame[:n], name)
+			if known && got != want || !known && n >= len(frame)-len("body") {
+				t.Errorf("%s in %d bytes: got %q, %v", name, n, got, known)
+			}
+		}
+	}
+	if got, known := transport.FrameHeader([]byte("not a frame"), "a"); got != "" || !known {
+		t.Errorf("got %q, %v", got, known)
+	}
+}

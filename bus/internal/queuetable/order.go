@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/zeebo/xxh3"
-
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/sqldb"
 )
@@ -26,11 +24,15 @@ import (
 // first messages, and frees it when all of those are settled. They stay in the
 // line meanwhile, so a crash or a release leaves them in order.
 //
+// order_pace.go and order_shortcut.go say what changes where handlers are quick.
+//
 // Three things must stay true:
 //
 //   - A line that has a message has a row in @lines.
-//   - The readers of a queue sort and lock in turn, each in one transaction.
-//   - Sorting passes over no message. So it has no floor, and skips no locked row.
+//   - The readers of a queue sort and lock in turn, each in one transaction. A row
+//     goes out of turn only while no pass is sorting into its line; see dropEmpty.
+//   - No message is sorted before an earlier one of its group. So a search of the
+//     front has no floor, and skips no locked row.
 
 const (
 	// Lines, in Unix milliseconds. They lie above the time of a released message,
@@ -43,19 +45,16 @@ const (
 	maxRun = 32
 )
 
-// lineOf returns zero for a message with no group. Groups whose hashes collide
-// share a line, which keeps the order of each.
-func lineOf(queue string, frame []byte) int64 {
-	e, _, _ := transport.Unframe(frame)
-	group := e.Headers[transport.GroupHeader]
-	if group == "" {
-		return 0
-	}
-	return firstLine + int64(xxh3.HashString(queue+"\x00"+group)%lineCount)
+// OrderedReader is [Table.Reader] for a reader that keeps each group's order. It
+// suits a caller who takes more while earlier deliveries are still being handled.
+func (t *Table) OrderedReader(queue string) *Reader {
+	r := t.batchOrderedReader(queue)
+	r.pacer = newPacer()
+	return r
 }
 
-// OrderedReader is [Table.Reader] for a reader that keeps each group's order.
-func (t *Table) OrderedReader(queue string) *Reader {
+// batchOrderedReader puts as many groups in each batch as it can.
+func (t *Table) batchOrderedReader(queue string) *Reader {
 	r := t.Reader(queue)
 	r.ordered = true
 	return r
@@ -74,6 +73,11 @@ func (t *Table) CheckOrder(ctx context.Context) error {
 // OrderScript is the SQL that does what PrepareOrder does.
 func (t *Table) OrderScript() string { return t.order.schema.Script() }
 
+// OrderResource is what PrepareOrder adds to [Table.Topology].
+func (t *Table) OrderResource() transport.Resource {
+	return transport.Resource{Kind: "schema", Name: t.order.schema.Component, Settings: map[string]string{"sql": t.OrderScript()}}
+}
+
 // removeLocks is only tidiness: a lock with no messages holds up nothing for
 // longer than a lease. So it is no error if there is no table, or no grant.
 func (t *Table) removeLocks(ctx context.Context, queue string) error {
@@ -90,19 +94,42 @@ func (t *Table) removeLocks(ctx context.Context, queue string) error {
 // leaseInOrder sorts until it has something to deliver, or nothing is left to sort.
 func (r *Reader) leaseInOrder(ctx, wanted context.Context, limit int) ([]*transport.Delivery, error) {
 	for toSort := 0; ; toSort = min(max(4*toSort, limit), maxSort) {
-		var p *pass
-		err := r.table.db.Transact(ctx, sqldb.Tidies, func(q sqldb.Querier) error {
-			p = newPass(r, q, limit)
-			return p.run(ctx, toSort)
-		})
+		if r.passedOver {
+			r.pacer.awaitEnd(wanted)
+		}
+		p, err := r.pass(ctx, limit, toSort)
 		if err != nil {
+			r.front = front{}
+			r.passedOver = false
 			return nil, err
 		}
-		if len(p.deliveries) > 0 || !p.more || wanted.Err() != nil {
+		r.front = p.front
+		r.overtakenAt = p.overtakenAt
+		r.passedOver = p.passedOver
+		if r.pacer != nil {
+			r.pacer.begin(p.runs)
+		}
+		if len(p.deliveries) > 0 || !r.More() || wanted.Err() != nil {
 			return p.deliveries, nil
 		}
 	}
 }
+
+func (r *Reader) pass(ctx context.Context, limit, toSort int) (*pass, error) {
+	p, err := r.takeShortcut(ctx, limit)
+	if p != nil || err != nil {
+		return p, err
+	}
+	r.passedAt = time.Now()
+	err = r.table.db.Transact(ctx, sqldb.Tidies, func(q sqldb.Querier) error {
+		p = newPass(r, q, limit)
+		return p.run(ctx, toSort)
+	})
+	return p, err
+}
+
+// More reports whether the last Take left messages that are still to be sorted.
+func (r *Reader) More() bool { return len(r.front.messages) > 0 || r.front.cut }
 
 // NextDue is [Table.NextDue] for what r may take.
 func (r *Reader) NextDue(ctx context.Context) (time.Duration, error) {
@@ -148,13 +175,10 @@ func (t *Table) lockFor(ctx context.Context, runs []*run, d time.Duration) map[*
 	if len(runs) == 0 {
 		return nil
 	}
-	var lines, holders, matched []int64
-	for _, run := range runs {
-		lines = append(lines, run.line)
-		holders = append(holders, run.holder)
-	}
+	var matched []int64
+	lines, holders := t.arraysOf(runs)
 	err := t.db.Write(ctx, sqldb.Tidies, func(q sqldb.Querier) (err error) {
-		matched, err = sqldb.Column[int64](ctx, q, t.order.relock, t.dialect.array(lines), t.dialect.array(holders), milliseconds(d))
+		matched, err = sqldb.Column[int64](ctx, q, t.order.relock, lines, holders, milliseconds(d))
 		return err
 	})
 	errs := map[*run]error{}
@@ -166,6 +190,46 @@ func (t *Table) lockFor(ctx context.Context, runs []*run, d time.Duration) map[*
 		}
 	}
 	return errs
+}
+
+// dropEmpty deletes the rows of the runs' lines that have no message left, and
+// returns the other runs. That costs half as much as freeing a line, for the next
+// pass to find it empty. After an error it returns them all.
+//
+// It is for PostgreSQL, where it runs beside a pass and so costs the reader no time.
+func (t *Table) dropEmpty(ctx context.Context, queue string, runs []*run) []*run {
+	var dropped []int64
+	lines, holders := t.arraysOf(runs)
+	err := t.db.Transact(ctx, sqldb.Tidies, func(q sqldb.Querier) error {
+		// Two statements, so that the second sees all that was parked before the first.
+		seized, err := sqldb.Column[int64](ctx, q, t.order.seize, queue, lines, holders)
+		if err != nil {
+			return err
+		}
+		dropped, err = sqldb.Column[int64](ctx, q, t.order.dropEmpty, queue, t.dialect.array(seized))
+		return err
+	})
+	if err != nil {
+		return runs
+	}
+	return slices.DeleteFunc(slices.Clone(runs), func(r *run) bool { return slices.Contains(dropped, r.line) })
+}
+
+// takeTurn waits for the queue's other readers, and keeps them waiting until q ends.
+func (t *Table) takeTurn(ctx context.Context, q sqldb.Querier, queue string) error {
+	_, err := q.ExecContext(ctx, t.order.takeTurn, t.turnName(queue), milliseconds(t.lease))
+	return err
+}
+
+func (t *Table) turnName(queue string) string { return t.prefix + queue }
+
+func (t *Table) arraysOf(runs []*run) (lines, holders any) {
+	lineList, holderList := make([]int64, len(runs)), make([]int64, len(runs))
+	for i, run := range runs {
+		lineList[i] = run.line
+		holderList[i] = run.holder
+	}
+	return t.dialect.array(lineList), t.dialect.array(holderList)
 }
 
 // maxDated is the most rows that earliestSend reads.

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/sqldb"
@@ -24,6 +25,11 @@ type pass struct {
 	queue string
 	room  int // left in the batch
 
+	front       front
+	overtakenAt time.Time
+	quick       bool           // see [pacer]
+	soonFree    map[int64]bool // lines whose messages stay at the front
+
 	runs    map[int64]*run  // by line
 	taken   map[int64]int64 // each message's line, or zero, by its ID
 	parked  map[int64]int64 // the same, for those that have to wait
@@ -31,19 +37,23 @@ type pass struct {
 	emptied []int64         // lines
 
 	deliveries []*transport.Delivery
-	more       bool // whether the front may have more to sort
+	passedOver bool // whether room is left, and the front has only messages of soonFree
 }
 
 func newPass(r *Reader, q sqldb.Querier, limit int) *pass {
-	return &pass{
-		Table: r.table, q: q, queue: r.queue, room: limit,
+	p := &pass{
+		Table: r.table, q: q, queue: r.queue, room: limit, front: r.front, overtakenAt: r.overtakenAt,
 		runs: map[int64]*run{}, taken: map[int64]int64{}, parked: map[int64]int64{}, blocked: map[int64]bool{},
 	}
+	if r.pacer != nil {
+		p.quick, p.soonFree = r.pacer.look()
+	}
+	return p
 }
 
 // run looks at toSort messages of the front, or at as many as there is room for.
 func (p *pass) run(ctx context.Context, toSort int) error {
-	if _, err := p.q.ExecContext(ctx, p.order.takeTurn, p.prefix+p.queue, milliseconds(p.lease)); err != nil {
+	if err := p.takeTurn(ctx, p.q, p.queue); err != nil {
 		return err
 	}
 	if err := p.takeFromLines(ctx); err != nil {
@@ -52,10 +62,10 @@ func (p *pass) run(ctx context.Context, toSort int) error {
 	if err := p.takeFromFront(ctx, max(toSort, p.room)); err != nil {
 		return err
 	}
-	if err := p.writeLines(ctx); err != nil {
+	if err := p.writeMessages(ctx); err != nil {
 		return err
 	}
-	return p.writeMessages(ctx)
+	return p.writeLines(ctx)
 }
 
 func (p *pass) take(id, line int64) {
@@ -119,37 +129,114 @@ func (p *pass) takeFromFront(ctx context.Context, limit int) error {
 	if p.room == 0 {
 		return nil
 	}
-	var ids, lines []int64
-	err := sqldb.EachRow(ctx, p.q, p.order.front, []any{p.queue, limit}, func(rows *sql.Rows) error {
-		var id int64
-		var frame sql.RawBytes
-		err := rows.Scan(&id, &frame)
-		ids = append(ids, id)
-		lines = append(lines, lineOf(p.queue, frame))
-		return err
-	})
-	if err != nil || len(ids) == 0 {
+	if err := p.refreshFront(ctx, limit); err != nil {
 		return err
 	}
-	p.more = len(ids) == limit
-	existing, err := sqldb.Column[int64](ctx, p.q, p.order.existing, p.queue, p.dialect.array(lines))
-	if err != nil {
+	next := p.nextOfFront(limit, p.soonFree)
+	if err := p.findBlocked(ctx, next); err != nil {
 		return err
 	}
+	p.sort(next)
+	p.forgetSorted()
+	p.passedOver = p.room > 0 && len(next) < limit && len(p.front.messages) > 0
+	return nil
+}
+
+// nextOfFront returns the first messages of the front that are not of some lines.
+func (p *pass) nextOfFront(limit int, without map[int64]bool) (next []unsorted) {
+	for _, m := range p.front.messages {
+		if len(next) == limit {
+			break
+		}
+		if !without[m.line] {
+			next = append(next, m)
+		}
+	}
+	return next
+}
+
+// forgetSorted makes a copy, since the reader's front must stay whole if the pass runs again.
+func (p *pass) forgetSorted() {
+	p.front.messages = slices.DeleteFunc(slices.Clone(p.front.messages), p.isSorted)
+}
+
+// refreshFront reads the front again, unless a quick reader has enough of it left.
+func (p *pass) refreshFront(ctx context.Context, limit int) (err error) {
+	if p.quick && len(p.front.messages) >= limit && time.Since(p.front.readAt) < rewindEvery {
+		p.front.cut = true // more may have come
+		return nil
+	}
+	if p.quick && time.Since(p.overtakenAt) > aloneAfter {
+		limit = max(limit, min(lookAhead*p.room, maxLookAhead))
+	}
+	p.front, err = p.readFront(ctx, p.q, p.queue, limit)
+	return err
+}
+
+func (p *pass) findBlocked(ctx context.Context, messages []unsorted) error {
+	lines := map[int64]bool{}
+	for _, m := range messages {
+		lines[m.line] = true
+	}
+	delete(lines, 0)
+	if len(lines) == 0 {
+		return nil
+	}
+	existing, err := sqldb.Column[int64](ctx, p.q, p.order.existing, p.queue, p.dialect.array(slices.Sorted(maps.Keys(lines))))
 	for _, line := range existing {
 		p.blocked[line] = !slices.Contains(p.emptied, line)
 	}
+	return err
+}
+
+// sort takes or parks messages in their order, until the batch is full. For a quick
+// reader, the first of a run brings some more of its line from further back.
+func (p *pass) sort(messages []unsorted) {
+	byLine := p.firstOfLines(messages)
 	lengths := map[int64]int{}
-	for i := 0; i < len(ids) && p.room > 0; i++ {
-		id, line := ids[i], lines[i]
-		if line != 0 && (p.blocked[line] || lengths[line] == maxRun) {
-			p.parked[id] = line
-			continue
+	for _, m := range messages {
+		switch {
+		case p.room == 0:
+			return
+		case p.isSorted(m):
+		case m.line != 0 && (p.blocked[m.line] || lengths[m.line] == maxRun):
+			p.parked[m.id] = m.line
+		default:
+			ids := []int64{m.id}
+			if first := byLine[m.line]; lengths[m.line] == 0 && len(first) > 0 {
+				ids = first[:min(len(first), p.room)]
+			}
+			for _, id := range ids {
+				p.take(id, m.line)
+			}
+			lengths[m.line] += len(ids)
 		}
-		lengths[line]++
-		p.take(id, line)
 	}
-	return nil
+}
+
+// firstOfLines gives the IDs with which a run of each message's line would start.
+func (p *pass) firstOfLines(messages []unsorted) map[int64][]int64 {
+	share := min(p.room/runsInBatch, maxRun)
+	if !p.quick || share < 2 {
+		return nil
+	}
+	byLine := make(map[int64][]int64, len(messages))
+	for _, m := range messages {
+		byLine[m.line] = nil
+	}
+	delete(byLine, 0)
+	for _, m := range p.front.messages {
+		if ids, wanted := byLine[m.line]; wanted && len(ids) < share {
+			byLine[m.line] = append(ids, m.id)
+		}
+	}
+	return byLine
+}
+
+func (p *pass) isSorted(m unsorted) bool {
+	_, taken := p.taken[m.id]
+	_, parked := p.parked[m.id]
+	return taken || parked
 }
 
 func (p *pass) writeLines(ctx context.Context) error {
@@ -159,29 +246,56 @@ func (p *pass) writeLines(ctx context.Context) error {
 			return err
 		}
 	}
-	if len(p.runs) == 0 {
+	held, vacant := map[int64]int64{}, map[int64]int64{}
+	for line, run := range p.runs {
+		if run.unsettled > 0 {
+			held[line] = run.holder
+			continue
+		}
+		// Another reader had its messages. Later ones may have been parked all the same.
+		vacant[line] = run.holder
+		delete(p.runs, line)
+	}
+	if err := p.lock(ctx, held, p.lease); err != nil {
+		return err
+	}
+	return p.lock(ctx, vacant, 0)
+}
+
+func (p *pass) lock(ctx context.Context, holders map[int64]int64, d time.Duration) error {
+	if len(holders) == 0 {
 		return nil
 	}
-	holders := map[int64]int64{}
-	for line, run := range p.runs {
-		holders[line] = run.holder
-	}
-	_, err := p.q.ExecContext(ctx, p.order.lock, p.queue, jsonObject(holders), milliseconds(p.lease))
+	_, err := p.q.ExecContext(ctx, p.order.lock, p.queue, jsonObject(holders), milliseconds(d))
 	return err
 }
 
 func (p *pass) writeMessages(ctx context.Context) error {
-	idsOf := func(lines map[int64]int64) any { return p.dialect.array(slices.Sorted(maps.Keys(lines))) }
 	if len(p.parked) > 0 {
-		if _, err := p.q.ExecContext(ctx, p.order.park, idsOf(p.parked), jsonObject(p.parked)); err != nil {
+		parked, err := sqldb.Changed(p.q.ExecContext(ctx, p.order.park, p.idsOf(p.parked), jsonObject(p.parked)))
+		if err != nil {
 			return err
 		}
+		p.expect(len(p.parked), int(parked))
 	}
 	if len(p.taken) == 0 {
 		return nil
 	}
-	args := []any{idsOf(p.taken), jsonObject(p.taken), milliseconds(p.lease)}
-	return sqldb.EachRow(ctx, p.q, p.order.deliver, args, func(rows *sql.Rows) error {
+	return p.deliver(ctx, p.order.deliver)
+}
+
+func (p *pass) idsOf(lines map[int64]int64) any {
+	return p.dialect.array(slices.Sorted(maps.Keys(lines)))
+}
+
+// deliver runs a query whose first arguments are those of the dialect's deliver.
+func (p *pass) deliver(ctx context.Context, query string, more ...any) error {
+	p.deliveries = nil // the shortcut's may run again
+	for _, run := range p.runs {
+		run.unsettled = 0
+	}
+	args := append([]any{p.idsOf(p.taken), jsonObject(p.taken), milliseconds(p.lease)}, more...)
+	err := sqldb.EachRow(ctx, p.q, query, args, func(rows *sql.Rows) error {
 		var given receipt
 		var frame []byte
 		if err := rows.Scan(&given.id, &given.deliveries, &frame); err != nil {
@@ -194,6 +308,17 @@ func (p *pass) writeMessages(ctx context.Context) error {
 		p.deliveries = append(p.deliveries, newDelivery(given, frame))
 		return nil
 	})
+	p.expect(len(p.taken), len(p.deliveries))
+	return err
+}
+
+// expect forgets the front if another reader has had some of it.
+func (p *pass) expect(wanted, found int) {
+	if found < wanted {
+		p.front = front{cut: true}
+		p.overtakenAt = time.Now()
+		p.passedOver = false
+	}
 }
 
 func jsonObject(numbers map[int64]int64) string {

@@ -74,7 +74,7 @@ func (o *Outbox) Prepare(ctx context.Context) error {
 // Reader keeps order if the queue's rows have groups.
 func (o *Outbox) Reader(queue string) *Reader {
 	if InOrder(queue) {
-		return o.OrderedReader(queue)
+		return o.batchOrderedReader(queue)
 	}
 	return o.Table.Reader(queue)
 }

@@ -40,6 +40,13 @@ type Reader struct {
 	queue   string
 	ordered bool
 
+	// These are for an ordered reader.
+	pacer       *pacer // may be nil
+	front       front
+	overtakenAt time.Time // when another reader last had some of that
+	passedAt    time.Time // when the last whole pass began
+	passedOver  bool      // whether the last pass had only lines that are soon free left to take from
+
 	// floor is the visible_at, in Unix milliseconds, from which a lease searches.
 	// PostgreSQL's index keeps acknowledged messages until the next vacuum, and
 	// walking them for every batch would make a long drain quadratic.

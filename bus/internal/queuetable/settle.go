@@ -86,9 +86,22 @@ func (r *Reader) letGo(ctx context.Context, receipts []receipt, delay time.Durat
 
 	failures = map[*run]error{}
 	for delay, runs := range byDelay {
-		maps.Copy(failures, r.table.lockFor(ctx, runs, delay))
+		maps.Copy(failures, r.free(ctx, runs, delay))
 	}
 	return len(byDelay) > 0, failures
+}
+
+// free ends runs, whose lines are to rest for a delay.
+func (r *Reader) free(ctx context.Context, runs []*run, delay time.Duration) map[*run]error {
+	if r.pacer == nil {
+		return r.table.lockFor(ctx, runs, delay)
+	}
+	left := runs
+	if delay == 0 && r.table.db.Dialect == sqldb.Postgres && r.pacer.isQuick() { // and so has parked little
+		left = r.table.dropEmpty(ctx, r.queue, runs)
+	}
+	defer r.pacer.end(runs, len(left) > 0)
+	return r.table.lockFor(ctx, left, delay)
 }
 
 func runsOf(receipts []receipt) []*run {
