@@ -33,16 +33,22 @@ type stageKey struct{ bus *Bus }
 // stage they go to the broker again, and a [Request] is allowed. Other buses
 // ignore the stage.
 //
-// From the first call, a broker that is down does not fail [Bus.Health], unless
-// the bus also sends to it directly.
+// A stage that is not nil implies [Bus.ExpectStagedSends].
 func (b *Bus) Via(ctx context.Context, stage Stage) context.Context {
-	if stage != nil && !b.hasStage.Load() {
-		b.hasStage.Store(true)
-	}
 	if stage == nil {
 		ctx = replies.InTransaction(ctx, false)
+	} else {
+		b.ExpectStagedSends()
 	}
 	return context.WithValue(ctx, stageKey{b}, stage)
+}
+
+// ExpectStagedSends says that the bus will send through a [Stage]. From then on, a
+// broker that is down does not fail [Bus.Health], unless the bus also sends to it directly.
+func (b *Bus) ExpectStagedSends() {
+	if !b.hasStage.Load() { // a store on every send would make processors contend
+		b.hasStage.Store(true)
+	}
 }
 
 func (b *Bus) stageOf(ctx context.Context) Stage {

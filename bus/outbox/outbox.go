@@ -72,9 +72,8 @@ func New(ctx context.Context, b *bus.Bus, db *sql.DB, kind Dialect, config Confi
 	if err != nil {
 		return nil, fmt.Errorf("outbox: %w", err)
 	}
-	o := &Outbox{bus: b, table: table}
-	o.Within(ctx, nil) // so that the bus is healthy without its broker before the first send too
-	return o, nil
+	b.ExpectStagedSends()
+	return &Outbox{bus: b, table: table}, nil
 }
 
 // Schema returns the SQL that creates the tables, for those who run their own

@@ -50,11 +50,7 @@ func (c *editCommand) Run(ctx context.Context, env *cli.Env) error {
 	if err != nil {
 		return err
 	}
-	key, err := findLetter(ctx, box, c.Letter, c.Endpoint)
-	if err != nil {
-		return err
-	}
-	m, err := box.Show(ctx, key)
+	m, err := readLetter(ctx, box, c.Letter, c.Endpoint)
 	if err != nil {
 		return err
 	}
@@ -71,7 +67,7 @@ func (c *editCommand) Run(ctx context.Context, env *cli.Env) error {
 			return err
 		}
 	}
-	result, err := box.Edit(ctx, via, key, edit, deadletter.Options{DryRun: c.DryRun})
+	result, err := box.Edit(ctx, via, m.Key, edit, deadletter.Options{DryRun: c.DryRun})
 	env.Err.Unrecorded(result)
 	switch {
 	case err != nil:

@@ -44,11 +44,7 @@ func (c *showCommand) Run(ctx context.Context, env *cli.Env) error {
 	if err != nil {
 		return err
 	}
-	key, err := findLetter(ctx, box, c.Letter, c.Endpoint)
-	if err != nil {
-		return err
-	}
-	m, err := box.Show(ctx, key)
+	m, err := readLetter(ctx, box, c.Letter, c.Endpoint)
 	if err != nil {
 		return err
 	}
@@ -64,6 +60,15 @@ func (c *showCommand) Run(ctx context.Context, env *cli.Env) error {
 		shown.print(env.Out)
 	}
 	return err
+}
+
+// readLetter reads the one letter that an ID or a key names.
+func readLetter(ctx context.Context, box *deadletter.Box, name string, endpoint nonEmpty) (*deadletter.Message, error) {
+	key, err := findLetter(ctx, box, name, endpoint)
+	if err != nil {
+		return nil, err
+	}
+	return box.Show(ctx, key)
 }
 
 // findLetter turns an ID into a key. A dead letter goes before archived ones, such

@@ -25,5 +25,8 @@ func Ago(t time.Time) string {
 	if t.IsZero() {
 		return "never"
 	}
+	if time.Since(t).Abs() < time.Second { // for which humanize says "now"
+		return "just now"
+	}
 	return humanize.Time(t)
 }
