@@ -63,6 +63,7 @@ type Bus struct {
 	closeErr    error
 
 	lastEndpoints sync.Map // databus.Destination → *Endpoint; see noteRun
+	groupWaits    replies.GroupWaits
 
 	mu        sync.Mutex
 	endpoints []*Endpoint              // that are running

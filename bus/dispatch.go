@@ -185,6 +185,7 @@ func (d *departure) fit(ctx context.Context) (err error) {
 	body, target := m.Body, route.Target(state.Due)
 	target.Serializer = m.serializer
 	target.Retention = m.retention
+	target.EraseWith = m.requestID
 	target.MayRename = m.ID == m.madeUpID
 	target.InTransaction = m.Staged
 	if cause := causeOf(ctx); cause != nil && m.ID == "" {

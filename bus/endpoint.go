@@ -107,6 +107,7 @@ func (ep *Endpoint) Run(ctx context.Context) error {
 	}
 	defer ep.stop()
 	defer ep.noteRun(ctx)()
+	b.replies.SweepForOthers()
 	defer context.AfterFunc(b.serving, func() { cancel(nil) })()
 
 	var background sync.WaitGroup

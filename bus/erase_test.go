@@ -119,3 +119,60 @@ func TestTheWayToADeadLettersCopyOutlivesTheRetention(t *testing.T) {
 		equal(w, "left", w.kept(), "0 0 0 0")
 	})
 }
+
+func TestEraseTakesTheReplyWithItsRequest(t *testing.T) {
+	withReplies(t, func(w replyWorld) {
+		b := w.open(bus.Config{Cipher: encrypt.Generate()})
+		serve(w.world, b, bus.EndpointConfig{}, func(ctx context.Context, m *bus.Message[Note]) error {
+			return m.Reply(ctx, Scan{Thumb: noise(1, 200_000)})
+		})
+		for _, id := range []string{"ann", "bob"} {
+			_, err := bus.Request[Scan](ctx, b, "work", Note{}, bus.WithID(id))
+			w.must(err)
+		}
+		equal(w.world, "before, with a note each", w.kept(), "4 0 0 0")
+		w.erase(janitor.Selection{IDs: []string{"ann"}})
+		equal(w.world, "after one", w.kept(), "2 0 0 0")
+		w.erase(janitor.Selection{IDs: []string{"bob"}})
+		equal(w.world, "after both", w.kept(), "0 0 0 0")
+	})
+}
+
+func TestAnErasedMessageDoesNotHoldUpItsGroup(t *testing.T) {
+	withReplies(t, func(w replyWorld) {
+		b := w.open(bus.Config{})
+		serveQueue(w.world, b, "before", bus.EndpointConfig{}, func(ctx context.Context, m *bus.Message[Pair]) error {
+			_, err := b.Send(ctx, "work", m.Body, bus.WithGroup("g"))
+			return err
+		})
+		large := func() Pair { return Pair{A: databus.FromBytes(noise(1, 200_000))} }
+		_, err := b.Send(ctx, "before", large(), bus.WithID("forwarded"))
+		w.must(err)
+		w.after(time.Second)
+		for _, id := range []string{"erased", "next", "lost", "behind"} {
+			w.send(b, large(), bus.WithID(id), bus.WithGroup("g"))
+		}
+		w.erase(janitor.Selection{IDs: []string{"erased", "forwarded"}})
+		for _, key := range w.keys("blobs") {
+			if strings.Contains(key, databus.MessageUUID("lost").String()) {
+				w.must(w.store.Delete(ctx, key))
+			}
+		}
+		var handled list[string]
+		serve(w.world, b, bus.EndpointConfig{Ordered: true}, func(ctx context.Context, m *bus.Message[Pair]) error {
+			r, err := m.Body.A.Open(ctx)
+			if err != nil {
+				return err
+			}
+			defer r.Close()
+			if _, err := io.Copy(io.Discard, r); err != nil {
+				return err
+			}
+			handled.add(m.ID)
+			return nil
+		})
+		w.after(time.Second)
+		equal(w.world, "handled, while a blob that is only missing is waited for", fmt.Sprint(handled.all()), "[next]")
+		equal(w.world, "dead letters", len(w.keys("dead")), 2)
+	})
+}

@@ -35,6 +35,7 @@ func (h *handling) replyAddress(id string) ReplyAddress {
 	to := ReplyAddress{Queue: h.headers[transport.ReplyToHeader], CorrelationID: h.headers[transport.CorrelationHeader]}
 	if wire.IsRequest(h.headers) {
 		to.Token = h.headers[wire.RequestHeader]
+		to.RequestID = id
 		to.Expires = h.expires
 	}
 	if to.CorrelationID == "" { // such software looks for its message's ID there

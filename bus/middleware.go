@@ -44,6 +44,7 @@ type Outgoing struct {
 	correlationID string
 	variant       string // the caller's headers and group, for a derived ID
 	madeUpID      string // the ID, if nobody chose it
+	requestID     string // that it answers
 	retention     time.Duration
 	ownHeaders    map[string]string // of a request or a reply
 	answered      *replies.Call     // set for a request

@@ -27,8 +27,9 @@ const (
 type ReplyAddress struct {
 	Queue         string    `json:"queue"`
 	CorrelationID string    `json:"correlationId,omitempty"`
-	Token         string    `json:"token,omitempty"`  // empty if other software asked
-	Expires       time.Time `json:"expires,omitzero"` // when the caller stops waiting
+	Token         string    `json:"token,omitempty"`     // empty if other software asked
+	RequestID     string    `json:"requestId,omitempty"` // so that the reply is erased with it
+	Expires       time.Time `json:"expires,omitzero"`    // when the caller stops waiting
 }
 
 var (
@@ -73,6 +74,7 @@ func (b *Bus) Reply(ctx context.Context, to ReplyAddress, value any, options ...
 	m.correlationID = to.CorrelationID
 	m.ownHeaders = map[string]string{wire.ReplyHeader: cmp.Or(to.Token, wire.NoToken)}
 	m.retention = cmp.Or(m.retention, replyRetention)
+	m.requestID = to.RequestID
 	m.plain = to.Token == ""
 
 	wanted := ctx

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -75,12 +74,16 @@ var (
 		"set Config.DeclareReplyQueue, and let the credentials create queues named " + transport.ReplyQueuePrefix + "*")
 	errInTransaction = errors.New("a request cannot be made inside an outbox's or inbox's transaction, which its reply would have to wait for: " +
 		"make it before the transaction or, if its handler needs nothing that the transaction holds, with b.Via(ctx, nil)")
-	errOwnGroup = errors.New("the request would wait in its ordered group behind the message whose handler waits for it: leave out WithGroup, or use another group")
-	errDueLate  = errors.New("the request would be due only after its deadline: shorten WithDelay, or wait longer")
-	errTooDeep  = fmt.Errorf("%d handlers already wait for this request, one for the next, which is the limit", wire.MaxDepth)
+	errOwnQueue = errors.New("the request could deadlock, because a handler that waits for it holds up an ordered group of the same queue, " +
+		"and its group may be waiting for that one: leave out WithGroup, or use Send")
+	errDueLate = errors.New("the request would be due only after its deadline: shorten WithDelay, or wait longer")
+	errTooDeep = fmt.Errorf("%d handlers already wait for this request, one for the next, which is the limit", wire.MaxDepth)
 )
 
 func (b *Bus) request(ctx context.Context, m *Outgoing, reply any) error {
+	if err := ctx.Err(); err != nil {
+		return fmt.Errorf("its context had already ended, so nothing was sent: %w", err)
+	}
 	route, err := b.sender.Route(m.To)
 	if err != nil {
 		return err
@@ -88,6 +91,13 @@ func (b *Bus) request(ctx context.Context, m *Outgoing, reply any) error {
 	m.ownHeaders, err = b.admitRequest(ctx, route, m)
 	if err != nil {
 		return Permanent(err)
+	}
+	if held := wire.Held(m.ownHeaders); len(held) > 0 && m.group != "" {
+		end, err := b.groupWaits.Begin(ctx, held, wire.GroupName(route.Destination, m.group))
+		if err != nil {
+			return Permanent(err) // a retry would hold up the group all the same
+		}
+		defer end()
 	}
 	call, err := b.replies.Begin(ctx)
 	if err != nil {
@@ -139,8 +149,8 @@ func (b *Bus) admitRequest(ctx context.Context, route *send.Route, m *Outgoing) 
 	switch {
 	case depth > wire.MaxDepth:
 		return nil, errTooDeep
-	case m.group != "" && slices.Contains(held, wire.GroupName(route.Destination, m.group)):
-		return nil, errOwnGroup
+	case m.group != "" && wire.HoldsGroupOf(held, route.Destination):
+		return nil, errOwnQueue
 	}
 	headers[wire.DepthHeader] = strconv.Itoa(depth)
 	if len(held) > 0 {

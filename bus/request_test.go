@@ -356,7 +356,7 @@ func TestRequestThatCouldNeverBeAnsweredIsRefused(t *testing.T) {
 		serveQueue(w.world, b, "ordered", bus.EndpointConfig{Ordered: true}, ask("between"))
 		serveQueue(w.world, b, "between", bus.EndpointConfig{}, ask("ordered", bus.WithGroup("g")))
 		_, err = bus.Request[Note](ctx, b, "ordered", Note{}, bus.WithGroup("g"))
-		refused(err, "its ordered group")
+		refused(err, "ordered group of the same queue")
 
 		serveQueue(w.world, b, "endless", bus.EndpointConfig{Concurrency: 1}, ask("endless"))
 		_, err = bus.Request[Note](ctx, b, "endless", Note{})
@@ -475,5 +475,82 @@ func TestCorrelationIDPassesOnAndChangesNoID(t *testing.T) {
 		got := next.all()
 		equal(w.world, "correlation IDs", got[0].CorrelationID+"|"+got[1].CorrelationID, "|order-7")
 		equal(w.world, "the derived ID", got[1].ID, got[0].ID)
+	})
+}
+
+func TestOrderedGroupsThatAskEachOtherAreRefused(t *testing.T) {
+	for _, c := range []struct{ second, why string }{{"first", "could deadlock"}, {"second", "would deadlock"}} {
+		withReplies(t, func(w replyWorld) {
+			b := w.open(bus.Config{})
+			var outcomes list[error]
+			handler := func(ctx context.Context, m *bus.Message[Note]) error {
+				if m.ReplyTo != "" {
+					return echo(ctx, m)
+				}
+				time.Sleep(time.Second) // until both groups are held
+				queue, group, _ := strings.Cut(m.Body.Text, " ")
+				_, err := bus.Request[Note](ctx, b, queue, Note{}, bus.WithGroup(group))
+				outcomes.add(err)
+				return err
+			}
+			serveQueue(w.world, b, "first", bus.EndpointConfig{Ordered: true}, handler)
+			serveQueue(w.world, b, "second", bus.EndpointConfig{Ordered: true}, handler)
+			_, err := b.Send(ctx, "first", Note{c.second + " b"}, bus.WithGroup("a"))
+			w.must(err)
+			_, err = b.Send(ctx, c.second, Note{"first a"}, bus.WithGroup("b"))
+			w.must(err)
+			w.after(3 * time.Second)
+			all := outcomes.all()
+			equal(w.world, "requests that have ended", len(all), 2)
+			equal(w.world, fmt.Sprint(all[0]), strings.Contains(fmt.Sprint(all[0]), c.why), true)
+			equal(w.world, "the other is answered", all[1] == nil, c.second == "second")
+		})
+	}
+}
+
+func TestRequestWhoseContextHasEnded(t *testing.T) {
+	withReplies(t, func(w replyWorld) {
+		_, err := bus.Request[Note](w.within(-time.Second), w.open(bus.Config{}), "work", Note{})
+		equal(w.world, fmt.Sprint(err), errors.Is(err, context.DeadlineExceeded) && strings.Contains(err.Error(), "already ended"), true)
+		equal(w.world, "an outage, or in doubt", errors.Is(err, bus.ErrUnavailable) || errors.Is(err, bus.ErrOutcomeUnknown), false)
+	})
+}
+
+func TestAnEndpointRemovesTheQueueOfAKilledCaller(t *testing.T) {
+	withReplies(t, func(w replyWorld) {
+		serve(w.world, w.open(bus.Config{}), bus.EndpointConfig{}, echo)
+		for _, wait := range []time.Duration{12 * time.Minute, time.Hour} {
+			abandoned := transport.NewReplyQueue() // all that kill -9 leaves
+			w.must(w.queues.CreateReplyQueue(ctx, abandoned, 10*time.Minute))
+			w.after(9 * time.Minute)
+			equal(w.world, "the queue exists before it lapses", w.exists(abandoned), true)
+			w.after(wait - 9*time.Minute)
+			equal(w.world, "the queue exists afterwards", w.exists(abandoned), false)
+		}
+	})
+}
+
+type deniedSweeps struct {
+	*memqueue.Transport
+	tries atomic.Int64
+}
+
+func (d *deniedSweeps) SweepReplyQueues(context.Context) error {
+	d.tries.Add(1)
+	return transport.ErrDenied
+}
+
+func TestAnEndpointThatMayNotSweepStopsQuietly(t *testing.T) {
+	withReplies(t, func(w replyWorld) {
+		queues := &deniedSweeps{Transport: w.queues.Transport}
+		var warnings bytes.Buffer
+		logger := slog.New(slog.NewTextHandler(&warnings, &slog.HandlerOptions{Level: slog.LevelWarn}))
+		b, err := bus.Open(ctx, bus.Config{Transport: queues, Store: w.store, Logger: logger})
+		w.must(err)
+		serve(w.world, b, bus.EndpointConfig{}, echo)
+		w.after(3 * time.Hour)
+		w.must(b.Close())
+		equal(w.world, "tries", queues.tries.Load(), 1)
+		equal(w.world, "warnings", warnings.String(), "")
 	})
 }

@@ -28,6 +28,8 @@ type Target struct {
 	Due time.Time
 	// Retention replaces the DataBus's own for this message.
 	Retention time.Duration
+	// EraseWith, if set, is the ID of a message whose erasure takes this one's blobs too.
+	EraseWith string
 	// MayRename says that the envelope's ID was only made up, so that it may give way
 	// to that of an [Upload] in the message.
 	MayRename bool

@@ -80,6 +80,12 @@ func (f *fitter) uploader(ctx context.Context, cipher codec.Cipher) (uploader, e
 			return uploader{}, err
 		}
 	}
+	if !f.prepared && f.target.EraseWith != "" {
+		note := layout.ForwardKey(f.format.folder, MessageUUID(f.target.EraseWith), MessageUUID(f.envelope.ID))
+		if err := config.Store.PutBytes(ctx, note, nil); err != nil {
+			return uploader{}, err
+		}
+	}
 	f.prepared = true
 	return uploader{
 		store: config.Store, compressor: cmp.Or(config.Compressor, codec.Snappy), cipher: cipher,

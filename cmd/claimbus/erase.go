@@ -11,7 +11,7 @@ import (
 
 type eraseCommand struct {
 	IDs           []string `arg:"" name:"id" help:"The ID of a message, a batch item or an early upload."`
-	KeepForwarded bool     `help:"Spare the messages that were sent on with a copy of these blobs."`
+	KeepForwarded bool     `help:"Spare the messages that were sent on with a copy of these blobs, and their replies."`
 	cli.Consent
 	cli.Existing
 }
@@ -85,7 +85,7 @@ func showPlan(out *cli.Printer, plan janitor.Plan) {
 		case len(m.Objects) == 0:
 			out.Line("%s: the store has nothing of it. It was small, has expired, or is misspelt.", m.ID)
 		case m.Forwarded:
-			out.Line("%s, forwarded as another message:", m.ID)
+			out.Line("%s, forwarded or answered as another message:", m.ID)
 		case m.WholeBatch:
 			out.Line("%s, with ALL OTHER ITEMS of its batch:", m.ID)
 		default:

@@ -59,8 +59,12 @@ func Erase(ctx context.Context, store *blobstore.Store, plan Plan, options Erase
 		err = plan.checkGone(ctx, store)
 	}
 	for _, m := range plan.Messages {
-		if !m.Forwarded && len(m.Objects) > 0 {
-			record.Add(ctx, ledger.Subject{ID: m.ID}, err)
+		switch {
+		case len(m.Objects) == 0:
+		case m.Forwarded:
+			record.AddFollower(m.UUID)
+		default:
+			record.Add(ctx, ledger.Subject{ID: m.ID, UUID: m.UUID}, err)
 		}
 	}
 	if unrecorded := record.Finish(ctx, err); unrecorded != nil {

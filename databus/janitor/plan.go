@@ -19,7 +19,7 @@ import (
 type Selection struct {
 	// IDs are those of messages, of batch items, or of early uploads.
 	IDs []string
-	// KeepForwarded spares the messages that were sent on with a copy of their blobs.
+	// KeepForwarded spares the messages that were sent on with a copy of their blobs, and their replies.
 	KeepForwarded bool
 }
 
@@ -40,7 +40,7 @@ type Message struct {
 	ID string `json:"id"`
 	// UUID is what the message's keys start with.
 	UUID uuid.UUID `json:"uuid"`
-	// Forwarded says that this is a later message, with a copy of a blob of ID.
+	// Forwarded says that this is a later message, with a copy of a blob of ID, or its reply.
 	Forwarded bool `json:"forwarded,omitzero"`
 	// WholeBatch says that ID is an item of a batch, whose other items go with it.
 	WholeBatch bool     `json:"wholeBatch,omitzero"`
@@ -68,7 +68,7 @@ const (
 	Counter        Kind = "counter"
 	// UploadReceipt is what an early upload's token leads to.
 	UploadReceipt Kind = "upload receipt"
-	// ForwardNote leads from a message to one that has a copy of its blob.
+	// ForwardNote leads from a message to one that has a copy of its blob, or answers it.
 	ForwardNote Kind = "forward note"
 )
 

@@ -15,6 +15,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/claimbus/claimbus/blobstore"
 )
 
@@ -25,6 +27,7 @@ const (
 	stampLayout = "2006-01-02/150405.000000000"
 	// subjectsPerPart bounds a record. A larger action goes on in further parts.
 	subjectsPerPart = 1000
+	maxFollowers    = 10_000
 	// saveEvery is how much of an action a killed process leaves unrecorded.
 	saveEvery = 10 * time.Second
 	// saveTimeout keeps a store that is full from holding up a discard.
@@ -58,12 +61,16 @@ type Action struct {
 	Error     string     `json:"error,omitempty"`
 	// Messages are the first 1,000 that were done.
 	Messages []Subject `json:"messages,omitempty"`
+	// Followers are the first 10,000 forwarded copies and replies that were erased with them.
+	Followers []uuid.UUID `json:"followers,omitempty"`
 }
 
 // Subject is a message that was acted on.
 type Subject struct {
 	ID    string `json:"id"`
 	Queue string `json:"queue,omitempty"`
+	// UUID is what the keys of an erased message started with.
+	UUID uuid.UUID `json:"uuid,omitzero"`
 }
 
 // Recorder writes the record of an action. It is for one goroutine. Nothing that
@@ -130,6 +137,13 @@ func (r *Recorder) Add(ctx context.Context, s Subject, failure error) {
 		r.later = nil
 	case r.err == nil && time.Since(r.saved) > saveEvery:
 		r.save(ctx)
+	}
+}
+
+// AddFollower records a message that is erased because of another.
+func (r *Recorder) AddFollower(message uuid.UUID) {
+	if len(r.action.Followers) < maxFollowers {
+		r.action.Followers = append(r.action.Followers, message)
 	}
 }
 
@@ -209,6 +223,24 @@ func (l *Ledger) ActionsOn(ctx context.Context, id string) iter.Seq2[Action, err
 			}
 		}
 	}
+}
+
+// WasErased reports whether an erasure that began after a time took a message.
+func (l *Ledger) WasErased(ctx context.Context, message uuid.UUID, since time.Time) (bool, error) {
+	for key, err := range l.actionKeys(ctx) {
+		if err != nil || key.time.Before(since) {
+			return false, err
+		}
+		a, err := l.readAction(ctx, key)
+		if ctx.Err() != nil || errors.Is(err, blobstore.ErrDenied) || errors.Is(err, blobstore.ErrUnavailable) {
+			return false, err
+		}
+		// One that is damaged, or has another key, hides no other.
+		if slices.Contains(a.Followers, message) || slices.ContainsFunc(a.Messages, func(s Subject) bool { return s.UUID == message }) {
+			return true, nil
+		}
+	}
+	return false, nil
 }
 
 func (l *Ledger) readAction(ctx context.Context, key actionKey) (a Action, err error) {

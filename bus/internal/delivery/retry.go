@@ -12,6 +12,7 @@ import (
 	"github.com/claimbus/claimbus/bus/internal/send"
 	"github.com/claimbus/claimbus/bus/internal/wire"
 	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/databus"
 	"github.com/claimbus/claimbus/internal/ledger"
 	"github.com/claimbus/claimbus/internal/pause"
 )
@@ -64,6 +65,7 @@ func (d *delivery) decide(ctx context.Context, f *failure) (policy.Decision, err
 	if !d.summary.Folder.IsZero() {
 		input.BlobsExpire = d.summary.Folder.Expires()
 	}
+	input.Erased = f.kind == policy.Missing && d.wasErased(ctx)
 	decision := d.Rules.Decide(input)
 	d.history.Counter = decision.Counter
 	// A message that came with no ID is counted under its new one from now on.
@@ -71,6 +73,19 @@ func (d *delivery) decide(ctx context.Context, f *failure) (policy.Decision, err
 		return decision, nil
 	}
 	return decision, d.untilDone(ctx, func() error { return d.writeCounter(ctx, decision.Counter) })
+}
+
+// wasErased spares a message, and its group, the wait for a blob that will not come.
+// Where the record of erasures cannot be read, it waits as for any other.
+func (d *delivery) wasErased(ctx context.Context) bool {
+	const timeout, clockSkew = 10 * time.Second, 5 * time.Minute
+	if d.summary.Folder.IsZero() {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	erased, _ := d.Ledger.WasErased(ctx, databus.MessageUUID(d.envelope.ID), d.state.Sent.Add(-clockSkew))
+	return erased
 }
 
 // postpone sends the message round again, using no attempt.

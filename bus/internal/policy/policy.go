@@ -63,6 +63,7 @@ type Failure struct {
 	Seen        bool           // the store had a counter
 	Redelivered bool
 	BlobsExpire time.Time // the end of its retention
+	Erased      bool      // its blobs are known to be gone for good
 	Jitter      float64   // random, from 0 to 1
 }
 
@@ -135,7 +136,7 @@ func (r Rules) Decide(f Failure) Decision {
 	case Missing:
 		c.MissingSince = earliest(f.Time, c.MissingSince)
 		delay, d.Letter = waitOut(f.Time.Sub(c.MissingSince), r.MaxMissing)
-		if !f.BlobsExpire.IsZero() && f.Time.After(f.BlobsExpire) {
+		if f.Erased || !f.BlobsExpire.IsZero() && f.Time.After(f.BlobsExpire) {
 			d.Letter = ledger.Dead
 		}
 	default:

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -19,7 +20,6 @@ const (
 	// outage that a request is sure to survive.
 	queueLife  = 10 * time.Minute
 	renewEvery = time.Minute
-	sweepEvery = time.Hour
 
 	callTimeout   = time.Minute
 	removeTimeout = 2 * time.Second
@@ -63,10 +63,10 @@ func (q *queue) run() {
 		return
 	}
 	close(q.created)
+	q.desk.sweeping.Do(func() { q.desk.running.Go(func() { q.desk.sweep(0, slog.LevelWarn) }) })
 	var background sync.WaitGroup
 	defer background.Wait()
 	background.Go(q.renew)
-	background.Go(q.sweep)
 	err := consume.Run(q.life, consume.Config{
 		Transport: q.desk.transport, Queue: q.name, Concurrency: workers, MaxPrefetch: 2 * workers,
 		ShutdownTimeout: removeTimeout, Logger: q.desk.logger, Switch: new(consume.Switch),
@@ -131,17 +131,6 @@ func (q *queue) renew() {
 			q.desk.logger.Warn("claimbus: cannot renew the reply queue", "queue", q.name, "error", err)
 		}
 		failing = err != nil
-	}
-}
-
-// sweep removes the queues of processes that died.
-func (q *queue) sweep() {
-	sweeper, ok := q.host.(transport.ReplySweeper)
-	for ok {
-		if err := briefly(q.life, sweeper.SweepReplyQueues); err != nil && q.life.Err() == nil {
-			q.desk.logger.Warn("claimbus: cannot remove the reply queues that have lapsed", "error", err)
-		}
-		ok = pause.For(q.life, sweepEvery) == nil
 	}
 }
 

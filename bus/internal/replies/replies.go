@@ -34,6 +34,8 @@ type Desk struct {
 	end       context.CancelCauseFunc
 	running   sync.WaitGroup
 
+	sweeping, sweepingForOthers sync.Once
+
 	opening *semaphore.Weighted // guards queue
 	queue   *queue
 }

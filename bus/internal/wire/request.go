@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/claimbus/claimbus/bus/transport"
@@ -61,5 +62,13 @@ func Held(headers map[string]string) []string {
 
 // GroupName is how [HeldHeader] names a group of a queue.
 func GroupName(queue databus.Destination, group string) string {
-	return databus.Digest([]byte(string(queue) + " " + group))[:16]
+	return queuePart(queue) + databus.Digest([]byte(group))[:16]
 }
+
+// HoldsGroupOf reports whether any of the names from [Held] is a group of the queue.
+func HoldsGroupOf(held []string, queue databus.Destination) bool {
+	prefix := queuePart(queue)
+	return slices.ContainsFunc(held, func(name string) bool { return strings.HasPrefix(name, prefix) })
+}
+
+func queuePart(queue databus.Destination) string { return databus.Digest([]byte(queue))[:16] + "." }
