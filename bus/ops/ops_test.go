@@ -336,7 +336,7 @@ func TestFind(t *testing.T) {
 		f.equal("the dead one", []any{len(dead.Blobs), len(dead.Letters), len(dead.Whereabouts)}, []any{1, 1, 1})
 		_, err := f.system.Letters().Discard(f.Context(), deadletter.Filter{}, deadletter.Options{By: "on-call"})
 		f.must(err)
-		f.equal("once discarded", find("dead").Whereabouts, []string{"It was discarded by on-call now."})
+		f.equal("once discarded", find("dead").Whereabouts, []string{"It was discarded by on-call just now."})
 
 		f.send("billing", job{Data: large()}, bus.WithID("delayed"), bus.WithDelay(10*day))
 		f.send("billing", job{Fail: "for now"}, bus.WithID("failing"))
