@@ -59,7 +59,16 @@ func StartKafkaCluster(t testing.TB, size int, config ...string) []*Kafka {
 	return startKafkaNodes(t, size, kafkaSetup{config: config})
 }
 
+// StartProxiedKafkaCluster is [StartKafkaCluster] with a second listener on each
+// node. proxy is given its address, and returns one that leads there. A client
+// that starts at those is told of no others.
+func StartProxiedKafkaCluster(t testing.TB, size int, proxy func(address string) string, config ...string) []*Kafka {
+	t.Helper()
+	return startKafkaNodes(t, size, kafkaSetup{config: config, proxy: proxy})
+}
+
 type kafkaSetup struct {
+	proxy     func(address string) string
 	config    []string
 	listeners []string // beside the plain one, each as NAME://address
 	format    []string // more arguments for the storage tool
@@ -97,11 +106,17 @@ func startKafkaNodes(t testing.TB, size int, setup kafkaSetup) []*Kafka {
 			t: t, java: java, config: filepath.Join(dir, "server.properties"),
 		}
 		listeners := strings.Join(append([]string{"PLAINTEXT://" + k.Address}, setup.listeners...), ",")
+		advertised := listeners
+		if setup.proxy != nil {
+			address := Address(Port(t))
+			listeners += ",PROXIED://" + address
+			advertised += ",PROXIED://" + setup.proxy(address)
+		}
 		own := []string{
 			fmt.Sprint("node.id=", k.ID),
 			"log.dirs=" + filepath.Join(dir, "data"),
 			"listeners=" + listeners + ",CONTROLLER://" + controllers[i],
-			"advertised.listeners=" + listeners,
+			"advertised.listeners=" + advertised,
 			"controller.quorum.voters=" + strings.Join(voters, ","),
 		}
 		properties := strings.Join(slices.Concat(own, kafkaSettings(size), lines), "\n")
@@ -128,7 +143,7 @@ func kafkaSettings(size int) []string {
 		"process.roles=broker,controller",
 		"controller.listener.names=CONTROLLER",
 		"inter.broker.listener.name=PLAINTEXT",
-		"listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL",
+		"listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,PROXIED:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL",
 		fmt.Sprint("offsets.topic.replication.factor=", replicas),
 		fmt.Sprint("transaction.state.log.replication.factor=", replicas),
 		"transaction.state.log.min.isr=1",
