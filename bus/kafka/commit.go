@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -22,11 +23,19 @@ const (
 )
 
 // keepCommitting commits what has changed, until the receiver ends.
+//
+// A commit also proves that the group still has this member. The client can take
+// much longer than the group to notice a silent network, and by then another
+// instance would be running the same messages.
 func (r *receiver) keepCommitting() {
 	commits, ages := time.NewTicker(commitEvery), time.NewTicker(ageEvery)
 	defer commits.Stop()
 	defer ages.Stop()
-	lastWorked := time.Now()
+	session, proven := r.t.config.SessionTimeout, time.Now()
+	watchdog := time.AfterFunc(session, func() {
+		r.stop(fmt.Errorf("%w: %s has taken no commit for %v, so its partitions may be another's", transport.ErrUnavailable, aboutGroup(r.queue), session))
+	})
+	defer watchdog.Stop()
 	for {
 		select {
 		case <-r.life.Done():
@@ -37,15 +46,19 @@ func (r *receiver) keepCommitting() {
 		case <-commits.C:
 		case <-r.claimNow:
 		}
+		began, partitions := time.Now(), r.owned(anyLog)
+		needsProof := began.Sub(proven) > session/8
 		// Not under life: a commit that is cut short could be stored after the last one.
-		err := r.commit(r.connected, r.owned(anyLog), false)
-		switch config := r.t.config; {
-		case err == nil:
-			lastWorked = time.Now()
-		case !transport.Temporary(err) || time.Since(lastWorked) > 2*config.SessionTimeout+config.Handover:
-			r.stop(err)
-		default:
+		err := r.commit(r.connected, partitions, needsProof)
+		// Only a member is told of a rebalance.
+		if needsProof && (err == nil || errors.Is(err, kerr.RebalanceInProgress)) {
+			proven = began
+			watchdog.Reset(session - time.Since(began))
+		}
+		if transport.Temporary(err) {
 			_ = pause.For(r.life, commitEvery)
+		} else if err != nil {
+			r.stop(err)
 		}
 	}
 }
@@ -63,8 +76,8 @@ func isWorthRepeating(err error) bool {
 	return transport.Temporary(err) && !errors.Is(err, kerr.UnknownMemberID) && !isUnknownTopic(err)
 }
 
-// commit stores the progress of those partitions that have any, or of all if it is their last.
-func (r *receiver) commit(ctx context.Context, partitions []*partition, last bool) error {
+// commit stores the progress of those partitions that have made any, or of all.
+func (r *receiver) commit(ctx context.Context, partitions []*partition, all bool) error {
 	r.committing.Lock()
 	defer r.committing.Unlock()
 	progress := map[*partition]offsets.Progress{}
@@ -72,7 +85,7 @@ func (r *receiver) commit(ctx context.Context, partitions []*partition, last boo
 	// The group refuses a commit if partitions have moved since this.
 	member, generation := r.client.GroupMetadata()
 	for _, p := range partitions {
-		if !p.gone && (last || p.changed || p.needsClaim()) {
+		if !p.gone && (all || p.changed || p.needsClaim()) {
 			progress[p] = p.claim()
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"net"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/claimbus/claimbus/bus/transport"
 	"github.com/claimbus/claimbus/internal/tlsfiles"
@@ -64,6 +65,9 @@ func explain(ctx context.Context, err error, subject string) error {
 	}
 	if refusal := tlsfiles.Refusal(err); refusal != nil {
 		return refusal
+	}
+	if _, ok := errors.AsType[*kgo.ErrDecompressTooLarge](err); ok {
+		return fmt.Errorf("%w: %w", errRefused, err)
 	}
 	// The cause is text only: a dial's own timeout must not pass for the caller's.
 	return fmt.Errorf("%w: no connection to Kafka: %s", transport.ErrUnavailable, err.Error())

@@ -67,7 +67,8 @@ func (t *Transport) offsetsAt(ctx context.Context, logs []logID, when func(logID
 }
 
 // read fetches some records from an offset on, outside any group, and returns the
-// offset to go on from. That moves past what compaction removed.
+// offset to go on from. That moves past compacted and aborted records, and stops
+// at an open transaction.
 func (t *Transport) read(ctx context.Context, tp *topic, partition int32, from int64, maxBytes int32) ([]*kgo.Record, int64, error) {
 	if tp.leaders[partition] < 0 {
 		return nil, from, explain(ctx, kerr.LeaderNotAvailable, aboutTopic(tp.name))
@@ -77,6 +78,7 @@ func (t *Transport) read(ctx context.Context, tp *topic, partition int32, from i
 	asked.FetchOffset = from
 	asked.PartitionMaxBytes = maxBytes
 	request := kmsg.NewPtrFetchRequest()
+	request.IsolationLevel = 1 // committed records only
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: tp.name, TopicID: tp.id, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
 
 	answer, err := request.RequestWith(ctx, t.client.Broker(int(tp.leaders[partition])))
@@ -86,7 +88,7 @@ func (t *Transport) read(ctx context.Context, tp *topic, partition int32, from i
 	if err != nil || len(answer.Topics) == 0 || len(answer.Topics[0].Partitions) == 0 { // the latter when throttled
 		return nil, from, explain(ctx, cmp.Or[error](err, kerr.ThrottlingQuotaExceeded), aboutTopic(tp.name))
 	}
-	options := kgo.ProcessFetchPartitionOpts{Offset: from, Topic: tp.name, Partition: partition}
+	options := kgo.ProcessFetchPartitionOpts{Offset: from, Topic: tp.name, Partition: partition, IsolationLevel: kgo.ReadCommitted()}
 	fetched, next := kgo.ProcessFetchPartition(options, &answer.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
 	return fetched.Records, next, explain(ctx, fetched.Err, aboutTopic(tp.name))
 }

@@ -38,7 +38,7 @@ type subscription struct {
 	Start   []int64 `json:"start,omitempty"` // by partition
 	// Ended is kept in place of a deletion, so that someone still trims the topic.
 	Ended bool `json:"ended,omitempty"`
-	// Renewed says that offsets below Start are left from an earlier subscription.
+	// Renewed says that the group's offsets below Start no longer count.
 	Renewed bool `json:"renewed,omitempty"`
 }
 
@@ -101,7 +101,7 @@ func (f facts) under(prefix string) (names []string) {
 }
 
 // start is where a queue's subscription to a log began, and whether a lower
-// offset of its group is left from an earlier one.
+// offset of its group no longer counts.
 func (f facts) start(queue string, log logID) (offset int64, renewed bool) {
 	s, _ := f.subscription(queue, log.topic)
 	if s.TopicID != log.topicID.String() || int(log.partition) >= len(s.Start) {

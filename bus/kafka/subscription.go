@@ -3,6 +3,9 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"slices"
+	"time"
 
 	"github.com/claimbus/claimbus/bus/transport"
 )
@@ -36,16 +39,62 @@ func (t *Transport) subscribe(ctx context.Context, queue string, tp *topic) erro
 }
 
 // Unsubscribe implements [transport.Unsubscriber]. The events that the queue has
-// not yet handled go with the subscription, since it has no copy of them.
+// not handled yet are in the topic, so they are copied to the queue first.
 func (t *Transport) Unsubscribe(ctx context.Context, queue, topic string) error {
-	if err := t.checkNames(queue, topic); err != nil {
+	if err := t.checkQueue(queue, []string{topic}); err != nil {
 		return err
 	}
 	known, err := t.facts(ctx)
 	if s, found := known.subscription(queue, topic); err != nil || !found || s.Ended {
 		return err
 	}
+	extents, err := t.survey(ctx, queue, time.Now())
+	if unless(err, transport.ErrNoRoute) != nil {
+		return err
+	}
+	extents = slices.DeleteFunc(extents, func(e extent) bool { return e.log.topic != topic })
+	if err := t.keepUnhandled(ctx, queue, extents); err != nil {
+		return err
+	}
 	return t.record(ctx, map[string]any{subscriptionKey(queue, topic): subscription{Ended: true}})
+}
+
+// keepUnhandled copies what is left of a topic's partitions to the queue. The
+// subscription's start follows, so that a second try goes on where this one stopped.
+func (t *Transport) keepUnhandled(ctx context.Context, queue string, extents []extent) error {
+	s := subscription{Renewed: true}
+	for _, e := range extents {
+		s.TopicID = e.log.topicID.String()
+		s.Start = append(s.Start, e.first())
+	}
+	for i, e := range extents {
+		for s.Start[i] < e.end {
+			records, next, err := t.read(ctx, e.topic, e.log.partition, s.Start[i], defaultLimit)
+			if err == nil && next <= s.Start[i] {
+				err = fmt.Errorf("%w: %s has an open transaction, or a new leader", transport.ErrUnavailable, aboutTopic(e.log.topic))
+			}
+			if err != nil {
+				return err
+			}
+			var copies []transport.Outgoing
+			for _, record := range records {
+				if e.progress.Unfinished(record.Offset, record.Offset+1) > 0 {
+					envelope, _ := decode(record) // a damaged frame goes as its bytes
+					copies = append(copies, transport.Outgoing{Envelope: envelope})
+				}
+			}
+			errs := make([]error, len(copies))
+			t.Send(ctx, transport.Address{Name: queue}, copies, errs)
+			if err := cmp.Or(errs...); err != nil {
+				return fmt.Errorf("copying unhandled events to the queue: %w", err)
+			}
+			s.Start[i] = next
+			if err := t.record(ctx, map[string]any{subscriptionKey(queue, e.log.topic): s}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // Subscribers implements [transport.SubscriberLister].

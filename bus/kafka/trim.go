@@ -46,11 +46,14 @@ func (t *Transport) trim(ctx context.Context, queue string) error {
 // trimTopic deletes the records that are older than Keep, and that each reader and
 // each other group has consumed. It leaves alone a topic that is not marked for that.
 func (t *Transport) trimTopic(ctx context.Context, tp *topic, readers []string, known facts) error {
-	settings, err := t.settingsOf(ctx, tp.name)
-	if err != nil || settings["retention.ms"] != trimmedRetention {
-		return unless(err, transport.ErrDenied) // a topic of other software's may be closed to us
-	}
 	logs, keep := logsOf(tp), t.config.Keep
+	settings, err := t.settingsOf(ctx, tp.name)
+	if delayOf(logs[0]) == 0 { // it may be other software's, and closed to us
+		err = unless(err, transport.ErrDenied)
+	}
+	if err != nil || settings["retention.ms"] != trimmedRetention {
+		return err
+	}
 	if delayOf(logs[0]) > 0 { // which nobody else reads
 		keep = 0
 	} else if _, err := t.lookUp(ctx, delayTopic(tp.name)); err == nil { // it is a queue, whatever else it is
