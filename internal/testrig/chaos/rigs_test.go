@@ -44,6 +44,7 @@ type size struct{ messages, faults int }
 var rigKinds = []rigKind{
 	{name: "RabbitMQ", start: rabbitAndMinIO, full: size{500_000, 100}, byDefault: true},
 	{name: "SQLite", start: sqliteAndFolder, full: size{500_000, 100}, byDefault: true},
+	{name: "Kafka", start: kafkaAndFolder, full: size{200_000, 50}},
 	{name: "NATS", start: natsAlone, full: size{200_000, 50}},
 }
 
