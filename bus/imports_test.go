@@ -10,14 +10,15 @@ import (
 
 // A program links only the drivers that it imports.
 func TestImportsRunOneWay(t *testing.T) {
-	const clouds = `aws-sdk|smithy|/Azure/|modernc|jackc|^database/sql$|/sftp|/ftp|opentelemetry|prometheus|tink|nats-io`
+	const clouds = `aws-sdk|smithy|/Azure/|modernc|jackc|^database/sql$|/sftp|/ftp|opentelemetry|prometheus|tink|nats-io|franz-go`
 	for packages, forbidden := range map[string]string{
 		"./codec":     clouds + `|claimbus/claimbus/(bus|databus|blobstore)`,
 		"./blobstore": clouds + `|claimbus/claimbus/(bus|databus|codec)`,
 		"./databus ./internal/ledger ./databus/janitor ./databus/watermill": clouds + `|claimbus/claimbus/bus`,
 		"./bus": clouds + `|amqp`,
 		"./bus ./bus/ops ./bus/rabbitmq ./blobstore/filestore": clouds,
-		"./bus/nats": `aws-sdk|/Azure/|modernc|jackc|amqp|franz-go|nats-server|natsstore`,
+		"./bus/kafka": `aws-sdk|/Azure/|modernc|jackc|amqp|nats-io|sarama|watermill`,
+		"./bus/nats":  `aws-sdk|/Azure/|modernc|jackc|amqp|franz-go|nats-server|natsstore`,
 	} {
 		deps := goList(t, append([]string{"-deps"}, strings.Fields(packages)...)...)
 		if found := regexp.MustCompile(`(?m)^.*(` + forbidden + `).*$`).FindString(deps); found != "" {
