@@ -312,3 +312,62 @@ func testOrderedTopology(d *database) {
 	_, err = tr.InspectOrder(d.ctx, jobs.Name)
 	d.must(err)
 }
+
+// testOvertakenConsumer has another receiver take what a quick one has seen ahead.
+// On a machine too slow for any run to be quick, it proves less, and still passes.
+func testOvertakenConsumer(d *database) {
+	const groups, batch = 200, 32
+	tr := d.declared(longLease)
+	for _, fate := range []string{"held", "acknowledged", "released"} {
+		quick, other := d.orderedReceiver(tr), d.orderedReceiver(tr)
+		var ids []string
+		for n := range 3 * groups {
+			ids = append(ids, fmt.Sprint(n%groups, "-", n/groups))
+		}
+		d.sendGrouped(tr, time.Now(), ids...)
+		next, left := map[string]int{}, len(ids)
+		groupOf := func(delivery *transport.Delivery) string { return delivery.Headers[transport.GroupHeader] }
+		receive := func(r transport.Receiver) []*transport.Delivery {
+			ds, err := r.Receive(d.ctx, batch)
+			d.must(err)
+			return ds
+		}
+		acknowledge := func(r transport.Receiver, ds []*transport.Delivery) {
+			for _, delivery := range ds {
+				group := groupOf(delivery)
+				if delivery.ID != fmt.Sprint(group, "-", next[group]) {
+					d.Fatalf("%s: got %s after %d of its group", fate, delivery.ID, next[group])
+				}
+				next[group]++
+				left--
+			}
+			d.must(d.settle(r, transport.Ack, ds...)...)
+		}
+		for range 3 {
+			acknowledge(quick, receive(quick))
+		}
+		taken := receive(other)
+		switch fate {
+		case "held":
+			ds := receive(quick)
+			for _, delivery := range ds {
+				if slices.ContainsFunc(taken, func(held *transport.Delivery) bool { return groupOf(held) == groupOf(delivery) }) {
+					d.Fatalf("%s came while its group was held", delivery.ID)
+				}
+			}
+			acknowledge(quick, ds)
+			acknowledge(other, taken)
+		case "acknowledged":
+			acknowledge(other, taken)
+			for range 4 { // whole runs of those that quick has planned
+				acknowledge(other, receive(other))
+			}
+		case "released":
+			d.must(d.settle(other, transport.Release, taken...)...)
+		}
+		for left > 0 { // a lock that was left behind would last an hour
+			acknowledge(quick, receive(quick))
+		}
+		d.must(quick.Close(), other.Close())
+	}
+}

@@ -76,6 +76,7 @@ func runAll(t *testing.T, freshURL func(testing.TB) string) {
 		"QuickConsumers":     testQuickConsumers,
 		"LongHeaders":        testGroupBehindLongHeaders,
 		"OrderedTopology":    testOrderedTopology,
+		"OvertakenConsumer":  testOvertakenConsumer,
 		"DamagedRow":         testDamagedRow,
 		"NewerSchema":        testNewerSchema,
 		"NoTables":           testNoTables,
