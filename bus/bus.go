@@ -48,7 +48,7 @@ type Bus struct {
 
 	sendLimit, recoveryLimit *rate.Limiter
 	fitting                  *budget.Account // memory of messages being encoded and uploaded
-	later                    *budget.Spare   // of the same budget; see laterBlobs
+	later                    *laterWindow    // borrows from the same budget
 	paused                   atomic.Bool
 	hasStage, sentDirectly   atomic.Bool // whether sends need the broker; see Check
 	unclaimed                unclaimedFailures
@@ -79,7 +79,7 @@ func Open(ctx context.Context, config Config) (*Bus, error) {
 	}
 	storing := budget.New(config.MaxBytesInFlight)
 	b := &Bus{
-		config: config, fitting: storing.Account(), later: storing.Spare(laterShare),
+		config: config, fitting: storing.Account(), later: newLaterWindow(storing),
 		sendLimit: newLimiter(config.SendRate), recoveryLimit: newLimiter(config.RecoveryRate),
 		stopped: map[string]EndpointStats{},
 	}

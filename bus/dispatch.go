@@ -55,7 +55,7 @@ func (b *Bus) prepare(ctx context.Context, m *Outgoing) (d *departure, err error
 	if !m.Staged {
 		m.place = d.route.TakePlace(m.group) // before the upload, so that a small message cannot overtake
 		if m.pending != nil || m.accepted != nil {
-			d.later = &laterBlobs{memory: b.later.Loan()}
+			d.later = &laterBlobs{bus: b, memory: b.later.memory.Loan()}
 		}
 	}
 	if err := b.awaitRate(ctx, m); err != nil {
@@ -95,7 +95,7 @@ func (d *departure) depart(ctx context.Context) (ticket *send.Ticket, err error)
 			d.fitted.Done(err)
 		}
 	}()
-	if err := d.later.store(ctx, b); err != nil {
+	if err := d.later.store(ctx); err != nil {
 		return nil, err
 	}
 	b.stats.count(d.Report)
@@ -200,7 +200,7 @@ func (d *departure) fit(ctx context.Context) (err error) {
 		return route.Protect(ctx, folder, state.Due)
 	}
 	if d.later != nil {
-		target.PutLater = d.later.take
+		target.Put = d.later.put
 	}
 	memory := b.fitting.Reservation()
 	defer memory.Release()

@@ -121,7 +121,7 @@ func TestSendAsyncUploadsSideBySideFromAReusedValue(t *testing.T) {
 		_, err := last.Wait(ctx)
 		w.must(err)
 		atMost(w, "time", time.Since(began), count*roundTrip/10)
-		atMost(w, "uploads at once", store.mostAtOnce.Load(), 64+1)
+		equal(w, "uploads at once, with the caller's own", store.mostAtOnce.Load(), 64+1)
 
 		handled := serve(w, b, bus.EndpointConfig{}, checkThumb(w))
 		w.after(time.Minute)
@@ -170,6 +170,19 @@ func TestSendAsyncWaitsOnceItsShareOfMemoryIsUsed(t *testing.T) {
 	})
 }
 
+func TestSendAsyncLeavesNoMoreForLaterThanASlowLinkCarries(t *testing.T) {
+	farWithAndWithoutMiddleware(t, bus.Config{}, func(w *world, store *farStore, b *bus.Bus) {
+		// Each blob takes the link for 0.8 s, so that 64 would outlast ShutdownTimeout.
+		store.delay.set(func(int64) time.Duration { return time.Duration(store.underWay.Load()+1) * 800 * time.Millisecond })
+		for n := range 64 {
+			b.SendAsync(ctx, "work", large(n))
+		}
+		w.must(b.Close())
+		equal(w, "messages", w.ready(), 64)
+		atMost(w, "uploads at once", store.mostAtOnce.Load(), 11)
+	})
+}
+
 func TestAGroupKeepsItsOrderWhileUploadsOvertakeEachOther(t *testing.T) {
 	for _, budget := range []int64{0, 2 << 20} {
 		farWithAndWithoutMiddleware(t, bus.Config{MaxBytesInFlight: budget}, func(w *world, store *farStore, b *bus.Bus) {
@@ -183,7 +196,7 @@ func TestAGroupKeepsItsOrderWhileUploadsOvertakeEachOther(t *testing.T) {
 				}
 				b.SendAsync(ctx, "work", body, bus.WithGroup("one"))
 				want = append(want, n)
-				if n == 30 && budget == 0 {
+				if n == 12 && budget == 0 {
 					equal(w, "wait for earlier uploads", time.Since(began), 0)
 				}
 			}

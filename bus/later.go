@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -14,17 +15,53 @@ import (
 
 const (
 	// laterShare is the part of MaxBytesInFlight for blobs that are stored after
-	// SendAsync has returned. It is small, since Close must have time to store them.
+	// SendAsync has returned.
 	laterShare = 8
 	// laterAtOnce is how many of one message's blobs are stored at once.
 	laterAtOnce = 8
+	// firstWindow is how many bytes may be left for later before any put is timed.
+	firstWindow = 1 << 20
+	// promptPut is the longest that a put takes on a link with room for more.
+	promptPut = time.Second
 )
 
+// laterWindow keeps the blobs that are left for later to what the link to the
+// store carries in a second or two. With more, puts on a slow link would starve
+// each other into timeouts, and Close would not have time to finish them.
+type laterWindow struct {
+	memory *budget.Spare
+
+	mu   sync.Mutex
+	size int64
+}
+
+func newLaterWindow(memory *budget.Budget) *laterWindow {
+	return &laterWindow{memory: memory.Spare(laterShare), size: firstWindow}
+}
+
+func (w *laterWindow) allows(load int64) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return load <= w.size
+}
+
+func (w *laterWindow) learn(load int64, took time.Duration, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if took > promptPut {
+		w.size = min(w.size, load/2)
+	} else if err == nil {
+		w.size = max(w.size, 2*load)
+	}
+}
+
 // laterBlobs are the blobs of an asynchronous send that are stored after its
-// caller has gone on. Their memory is a loan. When there is none to be had, the
+// caller has gone on. Their memory is a loan. When there is no room for one, the
 // caller waits for the store as in Send: that is the back-pressure, and it cannot
 // deadlock with a group's order.
 type laterBlobs struct {
+	bus *Bus
+
 	mu     sync.Mutex
 	memory budget.Loan
 	blobs  []laterBlob
@@ -33,38 +70,56 @@ type laterBlobs struct {
 type laterBlob struct {
 	key  string
 	data []byte
+	load int64 // its bytes, and those that were ahead of it
 }
 
-// take is a databus.Target's PutLater.
-func (l *laterBlobs) take(key string, data []byte) bool {
+// put is a databus.Target's Put.
+func (l *laterBlobs) put(ctx context.Context, key string, data []byte) error {
+	window := l.bus.later
+	blob := laterBlob{key: key, data: data, load: window.memory.Lent() + int64(len(data))}
+	if window.allows(blob.load) && l.keep(blob) {
+		return nil
+	}
+	return l.putNow(ctx, blob)
+}
+
+func (l *laterBlobs) keep(blob laterBlob) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.reserve(len(data)) {
+	if !l.reserve(len(blob.data)) {
 		return false
 	}
-	l.blobs = append(l.blobs, laterBlob{key, bytes.Clone(data)})
+	blob.data = bytes.Clone(blob.data)
+	l.blobs = append(l.blobs, blob)
 	return true
 }
 
 func (l *laterBlobs) reserve(size int) bool { return l.memory.TryGrow(l.memory.Bytes() + int64(size)) }
 
+func (l *laterBlobs) putNow(ctx context.Context, blob laterBlob) error {
+	began := time.Now()
+	err := l.bus.config.Store.PutImmutable(ctx, blob.key, blob.data)
+	l.bus.later.learn(blob.load, time.Since(began), err)
+	return err
+}
+
 // store stores the blobs, if there are any, unless the bus closes first.
-func (l *laterBlobs) store(ctx context.Context, b *Bus) error {
+func (l *laterBlobs) store(ctx context.Context) error {
 	if l == nil || len(l.blobs) == 0 {
 		return nil
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(b.life, cancel)()
+	defer context.AfterFunc(l.bus.life, cancel)()
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(laterAtOnce)
 	for _, blob := range l.blobs {
-		group.Go(func() error { return b.config.Store.PutImmutable(ctx, blob.key, blob.data) })
+		group.Go(func() error { return l.putNow(ctx, blob) })
 	}
 	err := group.Wait()
 	l.blobs = nil
 	switch {
-	case b.life.Err() != nil:
+	case l.bus.life.Err() != nil:
 		return fmt.Errorf("not sent: %w", ErrClosed)
 	case errors.Is(err, context.DeadlineExceeded):
 		return Unavailable(err)

@@ -42,10 +42,10 @@ type Target struct {
 	DeriveID func(digest string) uuid.UUID
 	// BeforeUpload, if set, runs once, before the message's first blob is put.
 	BeforeUpload func(ctx context.Context, folder Folder) error
-	// PutLater, if set, is offered each blob that is whole in memory. If it returns
-	// true, it has copied data, and the caller of Fit must store that under key before
-	// it sends the envelope. Calls may overlap.
-	PutLater func(key string, data []byte) bool
+	// Put, if set, takes the store's place for each blob that is whole in memory, and
+	// small files are read into memory for it. It may copy data, and store that at any
+	// time before the envelope is sent. Calls may overlap.
+	Put func(ctx context.Context, key string, data []byte) error
 	// Reserve, if set, is asked before fitting takes memory.
 	Reserve Reserve
 }

@@ -89,7 +89,7 @@ func (f *fitter) uploader(ctx context.Context, cipher codec.Cipher) (uploader, e
 	f.prepared = true
 	return uploader{
 		store: config.Store, compressor: cmp.Or(config.Compressor, codec.Snappy), cipher: cipher,
-		folder: f.format.folder, id: f.envelope.ID, memory: &f.memory, putLater: f.target.PutLater,
+		folder: f.format.folder, id: f.envelope.ID, memory: &f.memory, put: f.target.Put,
 	}, nil
 }
 

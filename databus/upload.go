@@ -33,8 +33,8 @@ type uploader struct {
 	folder     Folder
 	id         string
 	memory     *memory.Account
-	slot       *slot                              // set for an early upload
-	putLater   func(key string, data []byte) bool // see Target.PutLater
+	slot       *slot                                                    // set for an early upload
+	put        func(ctx context.Context, key string, data []byte) error // Target.Put, or nil
 	// uncompressed is set while it stores a Blob that a browser is to download.
 	uncompressed bool
 }
@@ -153,8 +153,8 @@ func (u uploader) putBytes(ctx context.Context, c *Claim, data []byte) error {
 }
 
 func (u uploader) putEncoded(ctx context.Context, c *Claim, encoded []byte) error {
-	if u.putLater != nil && u.putLater(u.key(c), encoded) {
-		return nil
+	if u.put != nil {
+		return u.put(ctx, u.key(c), encoded)
 	}
 	return u.store.PutImmutable(ctx, u.key(c), encoded)
 }
@@ -170,7 +170,7 @@ func (u uploader) putFile(ctx context.Context, c *Claim, path string, progress f
 		return err
 	}
 	c.Size = before.Size()
-	if u.putLater != nil && progress == nil && c.Size <= smallBlob {
+	if u.put != nil && progress == nil && c.Size <= smallBlob {
 		err = u.putFileFromMemory(ctx, c, f)
 	} else {
 		err = u.putFileFromDisk(ctx, c, f, progress)

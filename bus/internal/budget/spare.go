@@ -22,6 +22,13 @@ func (b *Budget) Spare(parts int64) *Spare { return &Spare{budget: b, most: b.li
 // Most is the largest loan that can be started.
 func (s *Spare) Most() int64 { return s.most }
 
+// Lent is the size of all the loans.
+func (s *Spare) Lent() int64 {
+	s.budget.mu.Lock()
+	defer s.budget.mu.Unlock()
+	return s.used
+}
+
 // Loan is the memory of one piece of early work. It is not safe for concurrent use.
 type Loan struct {
 	spare *Spare
