@@ -33,6 +33,7 @@ type line struct {
 	group   string
 	waiting []*entry // by offset
 	out     int
+	run     []*entry // of a group: taken, and not yet passed on to the window
 	hasTurn bool
 }
 

@@ -39,6 +39,7 @@ func TestBroker(t *testing.T) {
 		"WaitingRetries": testWaitingRetries,
 		"Rebalances":     testRebalances,
 		"CrashGuard":     testCrashGuard,
+		"ManyPartitions": testManyPartitions,
 		"Handover":       testHandover,
 		"LateSubscriber": testLateSubscriber,
 		"StartAndStop":   testStartAndStop,

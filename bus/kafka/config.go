@@ -26,6 +26,9 @@ import (
 
 func init() { transport.Register("kafka", open) }
 
+// defaultKeep is Kafka's own retention.
+const defaultKeep = 7 * 24 * time.Hour
+
 // Config says how to reach a cluster. Only Hosts is required.
 type Config struct {
 	// Hosts are some brokers of one cluster, each as host or host:port.
@@ -61,7 +64,7 @@ type Config struct {
 
 func (c Config) withDefaults() (Config, error) {
 	c.Partitions = cmp.Or(c.Partitions, 6)
-	c.Keep = cmp.Or(c.Keep, 7*24*time.Hour)
+	c.Keep = cmp.Or(c.Keep, defaultKeep)
 	c.Registry = cmp.Or(c.Registry, "claimbus-registry")
 	c.SessionTimeout = cmp.Or(c.SessionTimeout, 20*time.Second)
 	c.Handover = cmp.Or(c.Handover, 30*time.Second)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -13,9 +12,13 @@ import (
 	"github.com/claimbus/claimbus/bus/transport"
 )
 
-// fetchWait is how long a fetch waits for records, and so how long a partition
-// that had been paused may wait for the next fetch.
-const fetchWait = 500 * time.Millisecond
+const (
+	// fetchWait is how long a fetch waits for records, and so how long a partition
+	// that had been paused may wait for the next fetch.
+	fetchWait = 500 * time.Millisecond
+	// mostBytes stops the fetching of a receiver that has many partitions.
+	mostBytes = 48 << 20
+)
 
 var fetchOptions = []kgo.Opt{
 	kgo.FetchMaxWait(fetchWait),
@@ -44,17 +47,18 @@ func (r *receiver) awaitRoom() {
 	case <-r.hungry: // from before the last records came
 	default:
 	}
-	var timeout <-chan time.Time
-	for waiting := true; waiting && r.anyFull(); {
-		if timeout == nil {
-			timeout = time.After(fetchWait)
+	for began := time.Now(); r.life.Err() == nil; {
+		anyFull, total := r.fullness()
+		wait := fetchWait - time.Since(began)
+		if total >= mostBytes {
+			wait = fetchWait
+		} else if !anyFull || wait <= 0 {
+			break
 		}
 		select {
 		case <-r.hungry:
-		case <-timeout:
-			waiting = false
+		case <-time.After(wait):
 		case <-r.life.Done():
-			return
 		}
 	}
 	r.mu.Lock()
@@ -67,13 +71,17 @@ func (r *receiver) awaitRoom() {
 	}
 }
 
-// anyFull reports whether a partition is full of records that can be delivered now.
-func (r *receiver) anyFull() bool {
+// fullness measures the partitions whose records can be delivered now, and so will drain.
+func (r *receiver) fullness() (anyFull bool, totalBytes int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.ContainsFunc(r.partitions, func(p *partition) bool {
-		return !p.paused && !p.leaving && p.delay == 0 && p.isFull() && len(p.backlog.turns) > 0
-	})
+	for _, p := range r.partitions {
+		if !p.leaving && p.delay == 0 && len(p.backlog.turns) > 0 {
+			anyFull = anyFull || !p.paused && p.isFull()
+			totalBytes += min(p.backlog.bytes, 2*fullBytes) // any more is of groups that are stuck
+		}
+	}
+	return anyFull, totalBytes
 }
 
 // resumeIfRoom is for a caller who holds r.mu.

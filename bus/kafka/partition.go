@@ -101,6 +101,9 @@ func (p *partition) take(taken []*entry, limit int, now time.Time) (_ []*entry, 
 		p.out++
 		p.pace++
 		e.delivered++
+		if e.line.group != "" {
+			e.line.run = append(e.line.run, e)
+		}
 		return true
 	})
 	return taken, due
@@ -119,9 +122,24 @@ func (p *partition) settle(e *entry, again bool) {
 	p.out--
 	p.backlog.settle(e, again)
 	if !again {
+		e.record = nil
+	}
+	l := e.line
+	if l.group == "" {
+		p.finishIfAcknowledged(e)
+	}
+	// A group's acknowledgements may overtake each other. A commit in between would
+	// have the next owner repeat an earlier message, and not the later one.
+	for len(l.run) > 0 && !l.run[0].out {
+		p.finishIfAcknowledged(l.run[0])
+		l.run = l.run[1:]
+	}
+}
+
+func (p *partition) finishIfAcknowledged(e *entry) {
+	if e.record == nil {
 		p.window.Finish(e.offset)
 		p.changed = true
-		e.record = nil
 	}
 }
 

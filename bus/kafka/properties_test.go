@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"pgregory.net/rapid"
 
+	"github.com/claimbus/claimbus/bus/internal/offsets"
 	"github.com/claimbus/claimbus/bus/transport"
 )
 
@@ -133,4 +134,20 @@ func TestSharesAreEvenAndMoveLittle(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAGroupIsFinishedInOrder(t *testing.T) {
+	p := newPartition(logID{}, offsets.Progress{}, true)
+	p.claimed = 3
+	p.add([]*kgo.Record{{Key: []byte("a"), Offset: 0}, {Key: []byte("a"), Offset: 1}, {Key: []byte("b"), Offset: 2}})
+	taken, _ := p.take(nil, 3, time.Now())
+	p.settle(taken[2], false)
+	p.settle(taken[1], false)
+	if open := p.claim().Open; !slices.Equal(open, []offsets.Run{{From: 0, To: 2}}) {
+		t.Errorf("with the group's first message in hand, %v are unfinished", open)
+	}
+	p.settle(taken[0], false)
+	if lowest := p.claim().Lowest(); lowest != 3 {
+		t.Errorf("with all acknowledged, the commit is %d", lowest)
+	}
 }

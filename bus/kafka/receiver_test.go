@@ -278,3 +278,25 @@ func testCrashGuard(f *fixture) {
 		}
 	}
 }
+
+// testManyPartitions has a backlog that is spread too thinly to fill any one.
+func testManyPartitions(f *fixture) {
+	const count, size = 1000, 100_000
+	tr := f.open("partitions=64")
+	queue, body := f.queue(tr), make([]byte, size)
+	f.send(tr, queue, changed(numbered(0, count), func(m *transport.Outgoing) {
+		m.Headers = map[string]string{transport.GroupHeader: m.ID}
+		m.Body = body
+	}))
+	r := f.receiver(tr, queue)
+	fetched := func() int {
+		_, total := r.fullness()
+		return total
+	}
+	f.eventually("it has fetched ahead", func() bool { return fetched() >= mostBytes })
+	time.Sleep(3 * fetchWait)
+	if total := fetched(); total > mostBytes+10<<20 {
+		f.Errorf("%d MiB are fetched ahead", total>>20)
+	}
+	f.ack(r, f.receive(r, count))
+}

@@ -89,6 +89,18 @@ func (f facts) subscribersOf(topic string) (queues []string) {
 	return queues
 }
 
+// deserted are the topics whose subscriptions have all ended.
+func (f facts) deserted() (topics []string) {
+	inUse := map[string]bool{}
+	f.eachSubscription(func(_, topic string, s subscription) { inUse[topic] = inUse[topic] || !s.Ended })
+	for topic, used := range inUse {
+		if !used {
+			topics = append(topics, topic)
+		}
+	}
+	return topics
+}
+
 // under returns the rest of each key that has a prefix, sorted.
 func (f facts) under(prefix string) (names []string) {
 	for key := range f {

@@ -84,6 +84,7 @@ func testTrim(f *fixture) {
 
 	f.must(tr.Unsubscribe(f.ctx, slow, topic), tr.Unsubscribe(f.ctx, quick, topic))
 	f.send(tr, topic, numbered(10, 12))
+	f.wantStart(tr, f.queue(tr), topic, 4, "for a stranger with a short Keep")
 	f.wantStart(tr, quick, topic, 12, "with no subscriber left")
 }
 
@@ -119,6 +120,7 @@ func testUnsubscribe(f *fixture) {
 	subscribe()
 	f.send(tr, topic, numbered(0, 1))
 	f.expect(r, "0")
+	f.awaitReady(f.open(), queue, 0) // or it would be copied
 
 	f.must(tr.Unsubscribe(f.ctx, queue, topic), tr.Unsubscribe(f.ctx, queue, topic), tr.Unsubscribe(f.ctx, uniqueName(), uniqueName()), r.follow(f.ctx))
 	f.send(tr, topic, numbered(1, 3))

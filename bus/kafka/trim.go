@@ -20,64 +20,63 @@ func (t *Transport) trim(ctx context.Context, queue string) error {
 		return err
 	}
 	for _, tp := range topics {
-		readers := known.subscribersOf(tp.name)
-		if !slices.Contains(readers, queue) {
-			readers = append(readers, queue)
+		keep := t.config.Keep
+		if tp.name == delayTopic(queue) { // which nobody else reads
+			keep = 0
 		}
-		err = errors.Join(err, t.trimTopic(ctx, tp, readers, known))
+		err = errors.Join(err, t.trimTopic(ctx, tp, keep, queue))
 	}
 	// A topic that has lost its last subscriber falls to whoever may trim it.
-	deserted := map[string]bool{}
-	known.eachSubscription(func(_, name string, s subscription) {
-		others, seen := deserted[name]
-		deserted[name] = s.Ended && (others || !seen)
-	})
-	for name, isDeserted := range deserted {
-		if !isDeserted {
-			continue
+	for _, name := range known.deserted() {
+		keep := t.config.Keep
+		if _, wasOurs := known.subscription(queue, name); !wasOurs {
+			keep = max(keep, defaultKeep)
 		}
 		if tp, err := t.lookUp(ctx, name); err == nil {
-			_ = t.trimTopic(ctx, tp, nil, known)
+			_ = t.trimTopic(ctx, tp, keep)
 		}
 	}
 	return err
 }
 
-// trimTopic deletes the records that are older than Keep, and that each reader and
-// each other group has consumed. It leaves alone a topic that is not marked for that.
-func (t *Transport) trimTopic(ctx context.Context, tp *topic, readers []string, known facts) error {
-	logs, keep := logsOf(tp), t.config.Keep
+// trimTopic deletes the records that are older than keep, and that those readers,
+// the subscribers and all other groups have consumed. It leaves alone a topic that
+// is not marked for that.
+func (t *Transport) trimTopic(ctx context.Context, tp *topic, keep time.Duration, readers ...string) error {
+	logs := logsOf(tp)
+	isDelayTopic := delayOf(logs[0]) > 0
 	settings, err := t.settingsOf(ctx, tp.name)
-	if delayOf(logs[0]) == 0 { // it may be other software's, and closed to us
+	if !isDelayTopic { // it may be other software's, and closed to us
 		err = unless(err, transport.ErrDenied)
 	}
 	if err != nil || settings["retention.ms"] != trimmedRetention {
 		return err
 	}
-	if delayOf(logs[0]) > 0 { // which nobody else reads
-		keep = 0
-	} else if _, err := t.lookUp(ctx, delayTopic(tp.name)); err == nil { // it is a queue, whatever else it is
-		readers = append(readers, tp.name)
-	} else if unless(err, transport.ErrNoRoute, transport.ErrDenied) != nil {
-		return err
-	}
-
 	starts, err := t.starts(ctx, logs)
 	if err != nil {
 		return err
 	}
-	cuts, err := t.ends(ctx, logs)
+	cuts, err := t.endsOfOld(ctx, logs, keep)
 	if err != nil {
 		return err
 	}
-	young, err := t.offsetsAt(ctx, logs, func(logID) int64 { return max(time.Now().Add(-keep).UnixMilli(), 0) })
+
+	// Only now, so that a queue which subscribes later is owed nothing below the cuts.
+	known, err := t.facts(ctx)
 	if err != nil {
 		return err
+	}
+	readers = append(readers, known.subscribersOf(tp.name)...)
+	if !isDelayTopic {
+		_, err := t.lookUp(ctx, delayTopic(tp.name))
+		if unless(err, transport.ErrNoRoute, transport.ErrDenied) != nil {
+			return err
+		}
+		if err == nil { // it is a queue, whatever else it is
+			readers = append(readers, tp.name)
+		}
 	}
 	for _, log := range logs {
-		if young[log] >= 0 {
-			cuts[log] = min(cuts[log], young[log])
-		}
 		for _, reader := range readers {
 			consumed, _ := known.position(reader, log)
 			cuts[log] = min(cuts[log], consumed)
@@ -87,7 +86,7 @@ func (t *Transport) trimTopic(ctx context.Context, tp *topic, readers []string, 
 	if !slices.ContainsFunc(logs, isSpent) {
 		return nil
 	}
-	if keep == 0 {
+	if isDelayTopic {
 		err = t.spareGroups(ctx, readers, cuts)
 	} else {
 		err = t.spareAllGroups(ctx, tp, known, cuts)
@@ -107,6 +106,21 @@ func (t *Transport) trimTopic(ctx context.Context, tp *topic, readers []string, 
 	}
 	answers, err := t.admin.DeleteRecords(ctx, spent)
 	return explain(ctx, cmp.Or(err, answers.Error()), "trimming "+aboutTopic(tp.name))
+}
+
+// endsOfOld finds each log's first record that is younger than age, or else its end.
+func (t *Transport) endsOfOld(ctx context.Context, logs []logID, age time.Duration) (map[logID]int64, error) {
+	ends, err := t.ends(ctx, logs)
+	if err != nil {
+		return nil, err
+	}
+	young, err := t.offsetsAt(ctx, logs, func(logID) int64 { return max(time.Now().Add(-age).UnixMilli(), 0) })
+	for log, offset := range young {
+		if offset >= 0 {
+			ends[log] = min(ends[log], offset)
+		}
+	}
+	return ends, err
 }
 
 // spareAllGroups is spareGroups for each that the user may see, other software's too.
