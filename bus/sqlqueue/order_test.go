@@ -343,6 +343,7 @@ func testOvertakenConsumer(d *database) {
 			}
 			d.must(d.settle(r, transport.Ack, ds...)...)
 		}
+		acknowledge(other, receive(other)) // so that both are quick, and plan the same runs
 		for range 3 {
 			acknowledge(quick, receive(quick))
 		}
@@ -359,9 +360,6 @@ func testOvertakenConsumer(d *database) {
 			acknowledge(other, taken)
 		case "acknowledged":
 			acknowledge(other, taken)
-			for range 4 { // whole runs of those that quick has planned
-				acknowledge(other, receive(other))
-			}
 		case "released":
 			d.must(d.settle(other, transport.Release, taken...)...)
 		}
