@@ -22,6 +22,10 @@ type broker struct {
 	mu      sync.Mutex
 	queues  map[string][]*queued
 	changed map[string]chan struct{}
+
+	// These are set for a broker with offsets.
+	groups   map[string]*group
+	counting counting
 }
 
 // queued is one copy of a message.
@@ -32,6 +36,8 @@ type queued struct {
 	delivered bool
 	holder    *receiver
 	delivery  *transport.Delivery // the one that may settle it
+	partition *partition          // on a broker with offsets
+	acked     bool                // and not yet committed
 }
 
 const forever = 1000 * day
@@ -78,6 +84,9 @@ func (b *broker) enqueue(queue string, m transport.Outgoing) {
 	if w.fault(b.duplicateRate) {
 		w.oracle.repeated(queue, e.ID, "duplicates")
 		copies = append(copies, &queued{Envelope: e, due: due, visible: due})
+	}
+	for _, q := range copies {
+		q.partition = b.partitionFor(queue, m.Delay)
 	}
 	b.update(queue, func() { b.queues[queue] = append(b.queues[queue], copies...) })
 }
@@ -152,10 +161,13 @@ func (c brokerClient) Send(ctx context.Context, to transport.Address, msgs []tra
 }
 
 func (c brokerClient) OpenReceiver(ctx context.Context, queue string, _ int) (transport.Receiver, error) {
-	r := &receiver{process: c.process, queue: queue}
 	if err := c.call(ctx, &c.brokerDown, func() error { return nil }); err != nil {
 		return nil, err
 	}
+	if c.broker.groups != nil {
+		return c.join(queue), nil
+	}
+	r := &receiver{process: c.process, queue: queue}
 	r.forget = context.AfterFunc(c.life, r.disconnect)
 	return r, nil
 }
@@ -166,15 +178,24 @@ type receiver struct {
 	forget func() bool
 }
 
-func (r *receiver) Receive(ctx context.Context, limit int) (deliveries []*transport.Delivery, err error) {
-	b := r.broker
+func (r *receiver) Receive(ctx context.Context, limit int) ([]*transport.Delivery, error) {
+	ready := func() ([]*queued, time.Duration) { return r.broker.ready(r.queue) }
+	return r.receive(ctx, r.queue, ready, func() []*transport.Delivery { return r.take(limit) }, r.fumbled)
+}
+
+// receive waits until look, which runs under the broker's lock, finds a message to take.
+func (p *process) receive(
+	ctx context.Context, queue string,
+	look func() (ready []*queued, next time.Duration), take func() []*transport.Delivery, fumbled func(*transport.Delivery),
+) (deliveries []*transport.Delivery, err error) {
+	b := p.broker
 	for len(deliveries) == 0 && err == nil {
 		b.mu.Lock()
-		ready, next := b.ready(r.queue)
-		changed := b.changed[r.queue]
+		ready, next := look()
+		changed := b.changed[queue]
 		b.mu.Unlock()
-		if len(ready) > 0 || !r.alive() {
-			err = r.call(ctx, &r.brokerDown, func() error { deliveries = r.take(limit); return nil })
+		if len(ready) > 0 || !p.alive() {
+			err = p.call(ctx, &p.brokerDown, func() error { deliveries = take(); return nil })
 			continue
 		}
 		select {
@@ -186,7 +207,7 @@ func (r *receiver) Receive(ctx context.Context, limit int) (deliveries []*transp
 	}
 	if err != nil {
 		for _, d := range deliveries { // lost on the way
-			r.fumbled(d)
+			fumbled(d)
 		}
 		return nil, err
 	}

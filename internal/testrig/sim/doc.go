@@ -2,6 +2,9 @@
 // tools and janitor for weeks on a fake clock, against a hostile broker and
 // store. It has only tests.
 //
+// The broker either settles each message, or has offsets as Kafka does; offsets_test.go
+// has that one, with the right and the wrong ways to count its ready messages.
+//
 // A seed fixes a run's settings and its stream of random choices. Goroutine
 // order and the bus's own jitter are not seeded, so a failing seed may need
 // several runs to fail again:

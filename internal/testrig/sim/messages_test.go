@@ -40,6 +40,7 @@ const (
 	permanent temper = "permanent" // likewise, with no retry
 	killer    temper = "killer"    // likewise, by ending the process
 	slow      temper = "slow"      // outlasts its retention before it reads its stream
+	stuck     temper = "stuck"     // hangs through an outage
 	dependent temper = "dependent" // meets outages
 	forwarded temper = "forwarded" // its handler sends its stream on
 )
@@ -50,6 +51,13 @@ type parcel struct {
 	Size   int
 	Data   []byte
 	Stream databus.Blob
+}
+
+func newParcel(temper temper, seed byte, size int) parcel {
+	m := parcel{Temper: temper, Seed: seed, Size: size}
+	m.Data = m.content(0)
+	m.Stream = databus.FromBytes(m.content(1))
+	return m
 }
 
 func (m parcel) content(part byte) []byte {
@@ -72,15 +80,13 @@ func (r lateEOF) Read([]byte) (int, error) {
 }
 
 func (p *process) send(ctx context.Context, b *bus.Bus) {
-	m := parcel{
-		Temper: pick(p.dice, easy, easy, easy, flaky, flaky, poison, permanent, permanent, killer, slow, dependent, forwarded),
-		Seed:   byte(p.below(256)), Size: pick(p.dice, 20, 3000, 3000, 3000),
-	}
+	temper := pick(p.dice, easy, easy, easy, flaky, flaky, poison, permanent, permanent, killer, slow, dependent, forwarded)
+	seed, size := byte(p.below(256)), pick(p.dice, 20, 3000, 3000, 3000)
 	slowUpload := p.chance(0.05)
 	if slowUpload {
-		m.Size = 70_000 // more than is read ahead of an upload
+		size = 70_000 // more than is read ahead of an upload
 	}
-	m.Data, m.Stream = m.content(0), databus.FromBytes(m.content(1))
+	m := newParcel(temper, seed, size)
 	if slowUpload {
 		m.Stream = databus.FromReader(io.MultiReader(bytes.NewReader(m.content(1)), lateEOF{ctx, p.upTo(5 * time.Hour)}))
 	}
@@ -130,6 +136,8 @@ func (p *process) misbehave(ctx context.Context, queue string, m *bus.Message[pa
 	case p.fixed.Load():
 	case temper == slow:
 		return pause.For(ctx, p.upTo(5*time.Hour))
+	case temper == stuck:
+		return pause.For(ctx, p.dependencyDown.left())
 	case temper == dependent && p.dependencyDown.left() > 0:
 		return bus.Unavailable(failure)
 	case temper == killer:

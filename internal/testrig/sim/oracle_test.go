@@ -19,6 +19,7 @@ import (
 // The ways in which a run fails.
 const (
 	neededBlobDeleted = "a needed blob was deleted"
+	falseDeadLetter   = "a handled message became a dead letter"
 	messageLost       = "a message was lost"
 	messageLoops      = "a message loops"
 	storeLeaks        = "the store is not empty"
@@ -117,6 +118,22 @@ func (o *oracle) enqueuing(queue string, e transport.Envelope) {
 	o.mu.Unlock()
 	if gone {
 		o.violate(neededBlobDeleted, "%s enters %s without its blobs", e.ID, queue)
+	}
+}
+
+// writing is called just before a key is written. A message that was handled may
+// come again, and must then still have its blobs.
+func (o *oracle) writing(key string) {
+	letter, ok := ledger.ParseLetterKey(key)
+	if !ok || letter.Archived() {
+		return
+	}
+	f := o.note(addressee{letter.Endpoint, letter.Message}, "letters", func(*fate) {})
+	o.mu.Lock()
+	gone := o.deleted[blobs{letter.Folder, letter.Message}]
+	o.mu.Unlock()
+	if f.handled && gone {
+		o.violate(falseDeadLetter, "%s has lost its blobs", key)
 	}
 }
 

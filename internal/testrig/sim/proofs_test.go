@@ -31,6 +31,10 @@ func (c brokerClient) Ready(ctx context.Context, queue string) (n int, err error
 	err = c.call(ctx, &c.brokerDown, func() error {
 		c.broker.mu.Lock()
 		defer c.broker.mu.Unlock()
+		if c.broker.groups != nil {
+			n = c.broker.uncommitted(queue, c.process)
+			return nil
+		}
 		ready, _ := c.broker.ready(queue)
 		n = len(ready)
 		return nil
@@ -42,7 +46,7 @@ func (c brokerClient) Ready(ctx context.Context, queue string) (n int, err error
 }
 
 func (c brokerClient) Oldest(ctx context.Context, queue string) (oldest time.Time, err error) {
-	if c.broker.proof != byOldest {
+	if c.broker.proof != byOldest && c.broker.groups == nil {
 		return time.Time{}, nil
 	}
 	err = c.call(ctx, &c.brokerDown, func() error {

@@ -17,19 +17,29 @@ import (
 )
 
 func TestSeeds(t *testing.T) {
-	seeds := 20
+	runSeeds(t, 20, func(int) variant { return variant{} })
+}
+
+func TestOffsets(t *testing.T) {
+	countings := []counting{aboveCommits, lessInHand}
+	runSeeds(t, 10, func(seed int) variant { return variant{counting: countings[seed%len(countings)]} },
+		"rebalances", "acknowledged messages that came back")
+}
+
+// runSeeds also fails if no run had one of the usual events, or of those expected.
+func runSeeds(t *testing.T, seeds int, variantOf func(seed int) variant, expected ...string) {
 	if os.Getenv("CLAIMBUS_TEST_FULL") == "1" {
-		seeds = 2000
+		seeds *= 100
 	}
 	var mu sync.Mutex
 	events, ran := map[string]int{}, 0
 	t.Cleanup(func() {
 		t.Logf("%d seeds: %v", ran, events)
-		for _, event := range []string{
+		for _, event := range append([]string{
 			"handled", "failures", "crashes", "duplicates", "redeliveries", "lost answers", "stripped", "replays",
 			"discarded", "expired letters", "blobs deleted amid faults",
 			"blobs deleted from a busy queue", "runs on a second broker", "writes to a full store", "joint outages",
-		} {
+		}, expected...) {
 			if ran == seeds && events[event] == 0 {
 				t.Errorf("no run had any %s", event)
 			}
@@ -38,7 +48,7 @@ func TestSeeds(t *testing.T) {
 	for seed := range seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
-			verdict := simulate(t, seed)
+			verdict := simulate(t, seed, variantOf(seed))
 			for _, violation := range verdict.violations[:min(len(verdict.violations), 5)] {
 				t.Error(violation)
 			}
@@ -57,7 +67,7 @@ func TestEachRuleIsNeeded(t *testing.T) {
 		t.Run(hidden, func(t *testing.T) {
 			t.Parallel()
 			for seed := range 100 {
-				violations := simulate(t, seed, hidden).violations
+				violations := simulate(t, seed, variant{hidden: []string{hidden}}).violations
 				if i := slices.IndexFunc(violations, func(v string) bool { return strings.HasPrefix(v, neededBlobDeleted) }); i >= 0 {
 					t.Logf("seed %d: %s", seed, violations[i])
 					return
@@ -68,9 +78,9 @@ func TestEachRuleIsNeeded(t *testing.T) {
 	}
 }
 
-func simulate(t *testing.T, seed int, hidden ...string) (verdict *oracle) {
+func simulate(t *testing.T, seed int, v variant) (verdict *oracle) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(uint64(seed), hidden)
+		w := newWorld(uint64(seed), v)
 		w.run(t.Context())
 		verdict = w.oracle
 		time.Sleep(day) // for the goroutines of crashed processes
@@ -101,6 +111,11 @@ func (w *world) run(ctx context.Context) {
 		w.awaitEmptyQueues()
 		w.awaitMarks(ctx)
 	})
+	w.finish(ctx)
+}
+
+// finish lets all that is left expire, and has the oracle judge.
+func (w *world) finish(ctx context.Context) {
 	time.Sleep(janitor.CounterIdle + day)
 	w.sweep(ctx)
 	w.oracle.judge(ctx)
@@ -149,6 +164,9 @@ func (w *world) stage(ctx context.Context, running []string, pace time.Duration,
 	}
 	if w.broker.proof == byOrder && !w.calm.Load() {
 		start(pace, w.trickle)
+	}
+	if w.broker.groups != nil && !w.calm.Load() {
+		start(4*pace, w.reshuffle)
 	}
 	script()
 	stop()

@@ -31,6 +31,7 @@ func (c storeClient) Put(ctx context.Context, key string, r io.Reader, size int6
 			c.oracle.count("writes to a full store")
 			return err
 		}
+		c.oracle.writing(key)
 		return c.store.Driver().Put(ctx, key, bytes.NewReader(data), size)
 	})
 }

@@ -42,15 +42,26 @@ type world struct {
 	fixed                 atomic.Bool // no more failing handlers
 }
 
-func newWorld(seed uint64, hidden []string) *world {
+// variant is what a test fixes about a run.
+type variant struct {
+	hidden   []string // folders of the store that janitors cannot see
+	counting counting // if set, the broker has offsets
+}
+
+func newWorld(seed uint64, v variant) *world {
 	d := &dice{rand: rand.New(rand.NewPCG(seed, 0))}
 	w := &world{
-		dice: d, store: memstore.New(), hidden: hidden, stopped: map[string]*window{},
+		dice: d, store: memstore.New(), hidden: v.hidden, stopped: map[string]*window{},
 		crashRate: pick(d, 0, 0.002, 0.01, 0.03), errorRate: pick(d, 0, 0.01, 0.1, 0.3),
 	}
 	w.oracle = newOracle(w)
 	w.disk.sizes = map[string]int{}
-	w.broker = newBroker(w, "production", pick(d, byEmptiness, byEmptiness, byOrder, byOldest))
+	if v.counting == "" {
+		w.broker = newBroker(w, "production", pick(d, byEmptiness, byEmptiness, byOrder, byOldest))
+	} else { // partitions have no order among them
+		w.broker = newBroker(w, "production", pick(d, byEmptiness, byEmptiness, byOldest))
+		w.broker.useOffsets(v.counting)
+	}
 	if w.chance(0.3) {
 		w.staging = newBroker(w, "staging", byEmptiness)
 	}
