@@ -182,6 +182,9 @@ func (r *receiver) Settle(_ context.Context, op transport.Op, ds []*transport.De
 
 // undelivered counts what is due and not delivered of a log that the receiver
 // owns, and gives the first offset at which any of that can be.
+//
+// It also counts what is finished above the commit, as behind a slow record. That
+// comes again if the commit's note is lost, and nothing else keeps its blobs.
 func (r *receiver) undelivered(e extent) (count, from int64, owned bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -191,7 +194,12 @@ func (r *receiver) undelivered(e extent) (count, from int64, owned bool) {
 	}
 	unfetched := max(p.window.Fetched(), e.start)
 	count, from = p.backlog.below(e.due)
-	return count + p.window.Progress(0).Unfinished(unfetched, e.due), min(from, unfetched), true
+	progress := p.window.Progress(0)
+	count += progress.Unfinished(unfetched, e.due)
+	if finished := e.due - e.first() - progress.Unfinished(e.first(), e.due); finished > 0 {
+		return count + finished, e.first(), true
+	}
+	return count, min(from, unfetched), true
 }
 
 // find is for a caller who holds r.mu.
