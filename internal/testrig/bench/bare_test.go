@@ -39,7 +39,7 @@ func bareClaims(a *arena) byHand {
 
 // startBare fetches so many blobs at once.
 func startBare(a *arena, claims byHand, fetchers int) client {
-	sending, receiving := must(amqp.Dial(a.amqpURL)), must(amqp.Dial(a.amqpURL))
+	sending, receiving := must(amqp.Dial(a.brokerURL)), must(amqp.Dial(a.brokerURL))
 	out, in := must(sending.Channel()), must(receiving.Channel())
 	check(out.Confirm(false))
 	check(in.Qos(prefetch, 0, false))

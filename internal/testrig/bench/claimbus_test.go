@@ -23,7 +23,7 @@ var (
 // startClaimbus uses the default settings.
 func startClaimbus(a *arena, cipher codec.Cipher) client {
 	b := must(bus.Open(ctx, bus.Config{
-		TransportURL: a.amqpURL, MaxMessageSize: messageLimit, Cipher: cipher,
+		TransportURL: a.brokerURL, MaxMessageSize: messageLimit, Cipher: cipher,
 		StoreURL: fmt.Sprintf("s3://%s?region=us-east-1&endpoint=%s", a.bucket, a.endpoint),
 	}))
 	ep := b.Endpoint(a.queue, bus.EndpointConfig{})

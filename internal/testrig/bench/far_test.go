@@ -296,7 +296,7 @@ func peakMemory(b *testing.B, shared *servers, file Document) (mebibytes int) {
 	s, _ := shared.far(b)
 	a := s.newArena()
 	child := exec.Command(os.Args[0], "-test.run=^TestCarryOneFile$")
-	child.Env = append(os.Environ(), carryVariable+"="+strings.Join([]string{a.amqpURL, a.queue, a.endpoint, a.bucket, file.path}, "\n"))
+	child.Env = append(os.Environ(), carryVariable+"="+strings.Join([]string{a.brokerURL, a.queue, a.endpoint, a.bucket, file.path}, "\n"))
 	peak := regexp.MustCompile(`VmHWM:\s*(\d+) kB`).FindSubmatch(must(child.CombinedOutput()))
 	return must(strconv.Atoi(string(peak[1]))) >> 10
 }
@@ -306,7 +306,7 @@ func TestCarryOneFile(t *testing.T) {
 	if len(settings) == 1 {
 		t.Skip("BenchmarkFar runs it")
 	}
-	a := &arena{servers: &servers{amqpURL: settings[0], endpoint: settings[2]}, queue: settings[1], bucket: settings[3]}
+	a := &arena{servers: &servers{brokerURL: settings[0], endpoint: settings[2]}, queue: settings[1], bucket: settings[3]}
 	file := must(os.Open(settings[4]))
 	defer file.Close()
 	timeEach(a, claimbus, []Document{{Sum: streamSum(file), path: file.Name()}}, 1, 0, 1)

@@ -16,7 +16,7 @@ import (
 
 // claimbusPacked has the default settings, and its queue in Pack.
 var claimbusPacked = contender{"claimbus, packed", func(a *arena) client {
-	return startPacking(bus.Config{TransportURL: a.amqpURL, Pack: []string{a.queue}}, a.queue, a.handled)
+	return startPacking(bus.Config{TransportURL: a.brokerURL, Pack: []string{a.queue}}, a.queue, a.handled)
 }}
 
 // startPacking is for documents that need no store.

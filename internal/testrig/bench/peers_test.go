@@ -24,17 +24,25 @@ func watermillConfig(url string) wamqp.Config {
 }
 
 var watermillPeer = contender{"Watermill, AWS SDK", func(a *arena) client {
-	claims, config := a.withSDK(a.s3Client()), watermillConfig(a.amqpURL)
+	config := watermillConfig(a.brokerURL)
 	publisher := must(wamqp.NewPublisher(config, watermill.NopLogger{}))
 	subscriber := must(wamqp.NewSubscriber(config, watermill.NopLogger{}))
-	for range handlers { // a subscription hands over one message at a time
+	return startWatermill(a, publisher, subscriber, handlers) // a subscription hands over one message at a time
+}}
+
+// startWatermill shares its handlers among so many subscriptions.
+func startWatermill(a *arena, publisher message.Publisher, subscriber message.Subscriber, subscriptions int) client {
+	claims := a.withSDK(a.s3Client())
+	for range subscriptions {
 		messages := must(subscriber.Subscribe(ctx, a.queue))
-		go func() {
-			for m := range messages {
-				claims.handle(m.Payload)
-				m.Ack()
-			}
-		}()
+		for range handlers / subscriptions {
+			go func() {
+				for m := range messages {
+					claims.handle(m.Payload)
+					m.Ack()
+				}
+			}()
+		}
 	}
 	return client{
 		send: func(d *Document) {
@@ -45,7 +53,7 @@ var watermillPeer = contender{"Watermill, AWS SDK", func(a *arena) client {
 			check(subscriber.Close())
 		},
 	}
-}}
+}
 
 var gocloudPeer = contender{"gocloud.dev", func(a *arena) client {
 	bucket := must(s3blob.OpenBucket(ctx, a.s3Client(), a.bucket, nil))
@@ -60,7 +68,7 @@ var gocloudPeer = contender{"gocloud.dev", func(a *arena) client {
 	// It publishes only to exchanges.
 	check(a.admin.ExchangeDeclare(a.queue, "fanout", true, true, false, false, nil))
 	check(a.admin.QueueBind(a.queue, "", a.queue, false, nil))
-	sending, receiving := must(amqp.Dial(a.amqpURL)), must(amqp.Dial(a.amqpURL))
+	sending, receiving := must(amqp.Dial(a.brokerURL)), must(amqp.Dial(a.brokerURL))
 	topic := rabbitpubsub.OpenTopic(sending, a.queue, nil)
 	subscription := rabbitpubsub.OpenSubscription(receiving, a.queue, &rabbitpubsub.SubscriptionOptions{PrefetchCount: new(prefetch)})
 	running, stop := context.WithCancel(ctx)

@@ -54,7 +54,8 @@ type client struct {
 	close   func()
 }
 
-// arena is a fresh quorum queue and a fresh bucket.
+// arena is a fresh queue and a fresh bucket. On RabbitMQ the queue is a quorum
+// queue; elsewhere, each contender creates it.
 type arena struct {
 	*servers
 	queue, bucket string
@@ -72,17 +73,17 @@ func (a *arena) doWork(d *Document) {
 
 type servers struct {
 	*testing.B
-	amqpURL  string
-	s3       *testsvc.S3
-	endpoint string // of S3, perhaps over a slow link
-	admin    *amqp.Channel
+	brokerURL string
+	s3        *testsvc.S3
+	endpoint  string        // of S3, perhaps over a slow link
+	admin     *amqp.Channel // nil unless the broker is RabbitMQ
 }
 
 func startServers(b *testing.B) *servers {
-	s := &servers{B: b, amqpURL: testsvc.RabbitMQURL(b), s3: testsvc.MinIO(b)}
+	s := &servers{B: b, brokerURL: testsvc.RabbitMQURL(b), s3: testsvc.MinIO(b)}
 	s.s3.Setenv(b)
 	s.endpoint = s.s3.Endpoint
-	conn := must(amqp.Dial(s.amqpURL))
+	conn := must(amqp.Dial(s.brokerURL))
 	b.Cleanup(func() { _ = conn.Close() })
 	s.admin = must(conn.Channel())
 	return s
@@ -90,7 +91,9 @@ func startServers(b *testing.B) *servers {
 
 func (s *servers) newArena() *arena {
 	a := &arena{servers: s, queue: "bench-" + databus.NewID(), bucket: s.s3.Bucket(s)}
-	must(s.admin.QueueDeclare(a.queue, true, false, false, false, amqp.Table{"x-queue-type": "quorum"}))
+	if s.admin != nil {
+		must(s.admin.QueueDeclare(a.queue, true, false, false, false, amqp.Table{"x-queue-type": "quorum"}))
+	}
 	return a
 }
 
@@ -160,7 +163,9 @@ type result struct{ rate, cpu, median, p99 samples }
 // last document is handled and its blob deleted.
 func (w workload) round(s *servers, c contender, documents []Document, into *result) {
 	a := s.newArena()
-	defer func() { must(s.admin.QueueDelete(a.queue, false, false, false)) }()
+	if s.admin != nil {
+		defer func() { must(s.admin.QueueDelete(a.queue, false, false, false)) }()
+	}
 	warmUp := w.count / 10
 	var waiting sync.WaitGroup
 	seen := make([]atomic.Bool, warmUp+w.count)

@@ -1,0 +1,57 @@
+package bench
+
+import (
+	"encoding/binary"
+	"testing"
+
+	"github.com/claimbus/claimbus/internal/testrig/testsvc"
+)
+
+// compareOnLog runs the workloads for Kafka and NATS, with blobs in MinIO.
+func compareOnLog(b *testing.B, s *servers, contenders ...contender) {
+	s.B = b
+	s.s3 = testsvc.MinIO(b)
+	s.s3.Setenv(b)
+	s.endpoint = s.s3.Endpoint
+	small := textDocuments(3000, 900)
+	for _, w := range []workload{
+		{name: "1KiB-64-senders", count: 30_000, senders: 64, documents: small},
+		{name: "1KiB-one-goroutine", count: 10_000, documents: small},
+		{name: "4MiB-text", count: 72, senders: 8, documents: textDocuments(12, 4<<20)},
+		{name: "4MiB-noise", count: 72, senders: 8, documents: noiseDocuments(12, 4<<20)},
+	} {
+		b.Run(w.name, func(b *testing.B) { w.compare(b, s, contenders...) })
+	}
+}
+
+// bareCodec writes and handles bodies for a bare client: a small text with no JSON,
+// or else a pointer to a blob.
+type bareCodec struct {
+	claims   byHand
+	fetching chan struct{}
+}
+
+func newBareCodec(a *arena) bareCodec { return bareCodec{bareClaims(a), make(chan struct{}, handlers)} }
+
+func (c bareCodec) encode(d *Document) []byte {
+	if 0 < len(d.Text) && len(d.Text) < messageLimit {
+		return append(bareHeader(d, len(d.Text)), d.Text...)
+	}
+	return c.claims.encode(d)
+}
+
+// handle calls ack once the document is handled, which for a pointer is after it returns.
+func (c bareCodec) handle(body []byte, ack func()) {
+	if body[0] != '{' { // a header starts with the top byte of a small number
+		d := &Document{Sequence: int(binary.BigEndian.Uint64(body)), Sum: binary.BigEndian.Uint64(body[8:]), Data: body[16:]}
+		c.claims.handled(d, payloadSum(d))
+		ack()
+		return
+	}
+	c.fetching <- struct{}{}
+	go func() {
+		c.claims.handle(body)
+		ack()
+		<-c.fetching
+	}()
+}
