@@ -101,7 +101,7 @@ var _ interface {
 	blobstore.Inspector
 } = (*driver)(nil)
 
-var bucketName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]$`)
+var bucketName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]+[a-z0-9]$`)
 
 func newDriver(ctx context.Context, config Config) (*driver, error) {
 	if !bucketName.MatchString(config.Bucket) {

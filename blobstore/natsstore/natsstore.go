@@ -163,7 +163,7 @@ func (d *driver) indexConfig() jetstream.StreamConfig {
 func (d *driver) chunksConfig() jetstream.StreamConfig {
 	return jetstream.StreamConfig{
 		Name: d.chunks, Subjects: []string{d.chunkRoot + ">"}, Discard: jetstream.DiscardNew,
-		AllowDirect: true, MaxMsgsPerSubject: 1, MaxBytes: d.maxBytes,
+		AllowDirect: true, MaxBytes: d.maxBytes,
 	}
 }
 
