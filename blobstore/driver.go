@@ -28,7 +28,7 @@ var (
 //
 // [Store] checks keys, repeats a call that fails with [ErrUnavailable], and
 // resumes downloads, so a driver does none of that and turns its SDK's retries
-// off. The S3 and Azure drivers repeat only what the Store cannot: a part of an
+// off. Some drivers repeat only what the Store cannot: a part of an
 // upload, or a request whose data came from a stream. The Store does not repeat
 // a call that has failed after those tries.
 //

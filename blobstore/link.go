@@ -12,7 +12,7 @@ import (
 	"unicode"
 )
 
-// MaxLinkLifetime is the longest that S3 and Azure let a signed URL work.
+// MaxLinkLifetime is the longest that S3, Azure and Google let a signed URL work.
 const MaxLinkLifetime = 7 * 24 * time.Hour
 
 // ErrNoLink means that there is no URL for a blob, and that it has to be served
@@ -38,7 +38,7 @@ type Linker interface {
 func (s *Store) Link(ctx context.Context, key, fileName string, expires time.Time) (link Link, err error) {
 	linker, ok := s.driver.(Linker)
 	if !ok {
-		return Link{}, fmt.Errorf("%w: only S3 and Azure stores sign URLs", ErrNoLink)
+		return Link{}, fmt.Errorf("%w: only S3, Azure and Google stores sign URLs", ErrNoLink)
 	}
 	if lifetime := time.Until(expires); lifetime <= 0 || lifetime > MaxLinkLifetime {
 		return Link{}, fmt.Errorf("a download URL must expire within the next 7 days, and not in %v", lifetime.Round(time.Second))

@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 )
 
-// maxObjectName is the limit of both S3 and Azure.
+// maxObjectName is the limit of S3, Azure and Google alike.
 const maxObjectName = 1024
 
 // Importer is a [Driver] on a service with buckets. Its Get also takes the name
@@ -23,9 +23,9 @@ type Importer interface {
 	Import(ctx context.Context, dst string, from Driver, name string) error
 }
 
-// GetObject is [Store.Get] for an object that other software wrote. In S3 and
-// Azure, its name can be any text that stays below the store's prefix. In other
-// stores it must be a key.
+// GetObject is [Store.Get] for an object that other software wrote. In S3, Azure
+// and Google's storage, its name can be any text that stays below the store's
+// prefix. In other stores it must be a key.
 func (s *Store) GetObject(ctx context.Context, name string) (io.ReadCloser, error) {
 	if err := s.checkObjectName(name); err != nil {
 		return nil, err

@@ -15,6 +15,7 @@ var drivers = urls.Registry[Driver]{Packages: map[string]string{
 	"file":     "blobstore/filestore",
 	"s3":       "blobstore/s3store",
 	"azblob":   "blobstore/azurestore",
+	"gs":       "blobstore/gcsstore",
 	"sqlite":   "blobstore/sqlstore/sqlite",
 	"postgres": "blobstore/sqlstore/postgres",
 	"ftp":      "blobstore/ftpstore",

@@ -83,7 +83,7 @@ func Example_downloadURL() {
 	report := orExit(b.Upload(ctx, "reports", databus.FromBytes([]byte("total,42")).Downloadable()))
 	_, err := report.Blob.DownloadURL(ctx, "Q1.csv", 10*time.Minute)
 	fmt.Println(err)
-	// Output: no download URL: only S3 and Azure stores sign URLs
+	// Output: no download URL: only S3, Azure and Google stores sign URLs
 }
 
 func Example_erase() {

@@ -183,7 +183,7 @@ func TestWhyThereIsNoDownloadURL(t *testing.T) {
 		"rode in its message": f.carry(databus.FromBytes([]byte("small"))),
 		"compressed":          f.carry(text),
 		"encrypted":           setup(t, databus.Config{Store: store, Cipher: encrypt.Generate()}).carry(text.Downloadable()),
-		"only S3 and Azure":   setup(t, databus.Config{}).carry(text.Downloadable()),
+		"only S3, Azure and":  setup(t, databus.Config{}).carry(text.Downloadable()),
 	} {
 		if _, err := blob.DownloadURL(ctx, "name", 0); !errors.Is(err, databus.ErrNoLink) || !strings.Contains(err.Error(), reason) {
 			t.Errorf("want %q, got %v", reason, err)

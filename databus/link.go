@@ -31,7 +31,7 @@ func (b Blob) Downloadable() Blob {
 }
 
 // DownloadURL returns a URL from which a browser saves a received or uploaded
-// Blob straight from S3 or Azure. Anyone who has the URL can use it. fileName may
+// Blob straight from S3, Azure or Google. Anyone who has the URL can use it. fileName may
 // come from a user; see [blobstore.Attachment].
 //
 // The URL works for lifetime, which is 15 minutes if zero, and 7 days at most. It

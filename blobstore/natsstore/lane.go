@@ -26,7 +26,7 @@ type lane struct {
 
 func newLane() *lane {
 	l := &lane{room: semaphore.NewWeighted(laneWidth)}
-	l.cost.Store(1)
+	l.cost.Store(laneWidth / 2) // it starts narrow, and is open after three fast chunks
 	return l
 }
 

@@ -72,7 +72,7 @@ func (f fleet) withDistantAzurite(b *testing.B) *fleet {
 
 var (
 	transportNames = []string{"memory", "RabbitMQ", "SQS", "AzureQueues", "ServiceBus", "PostgreSQL", "SQLite"}
-	storeNames     = []string{"memory", "file", "S3", "AzureBlobs", "PostgreSQL", "SQLite", "FTP", "SFTP"}
+	storeNames     = []string{"memory", "file", "S3", "AzureBlobs", "NATS", "PostgreSQL", "SQLite", "FTP", "SFTP"}
 )
 
 var names atomic.Int64
@@ -108,6 +108,8 @@ func (f *fleet) storeURL(b *testing.B, name string) string {
 	case "AzureBlobs":
 		f.azurite().Setenv(b)
 		return f.azurite().StoreURL(b)
+	case "NATS":
+		return testsvc.StartNATS(b, testsvc.NATSOptions{SyncInterval: "always"}).URL
 	case "FTP":
 		s := f.ftp()
 		return fmt.Sprintf("ftp://%s@%s/%s", url.UserPassword(s.User, s.Password), s.Address, filepath.Base(s.Folder(b)))
