@@ -10,15 +10,17 @@ import (
 
 // A program links only the drivers that it imports.
 func TestImportsRunOneWay(t *testing.T) {
-	const clouds = `aws-sdk|smithy|/Azure/|modernc|jackc|^database/sql$|/sftp|/ftp|opentelemetry|prometheus|tink|nats-io|franz-go`
+	const clouds = `aws-sdk|smithy|/Azure/|modernc|jackc|^database/sql$|/sftp|/ftp|opentelemetry|prometheus|tink|nats-io|cloud\.google|google\.golang\.org/(api|grpc)|franz-go`
 	for packages, forbidden := range map[string]string{
 		"./codec":     clouds + `|claimbus/claimbus/(bus|databus|blobstore)`,
 		"./blobstore": clouds + `|claimbus/claimbus/(bus|databus|codec)`,
 		"./databus ./internal/ledger ./databus/janitor ./databus/watermill": clouds + `|claimbus/claimbus/bus`,
 		"./bus": clouds + `|amqp`,
 		"./bus ./bus/ops ./bus/rabbitmq ./blobstore/filestore": clouds,
-		"./bus/kafka": `aws-sdk|/Azure/|modernc|jackc|amqp|nats-io|sarama|watermill`,
-		"./bus/nats":  `aws-sdk|/Azure/|modernc|jackc|amqp|franz-go|nats-server|natsstore`,
+		"./bus/kafka":           `aws-sdk|/Azure/|modernc|jackc|amqp|nats-io|sarama|watermill`,
+		"./bus/nats":            `aws-sdk|/Azure/|modernc|jackc|amqp|franz-go|nats-server|natsstore`,
+		"./blobstore/natsstore": `aws-sdk|/Azure/|cloud\.google|franz-go|nats-server|claimbus/claimbus/bus`,
+		"./blobstore/gcsstore":  `aws-sdk|/Azure/|nats-io|franz-go|fake-gcs|claimbus/claimbus/bus`,
 	} {
 		deps := goList(t, append([]string{"-deps"}, strings.Fields(packages)...)...)
 		if found := regexp.MustCompile(`(?m)^.*(` + forbidden + `).*$`).FindString(deps); found != "" {

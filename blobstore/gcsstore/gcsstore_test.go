@@ -5,6 +5,8 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -18,8 +20,27 @@ import (
 )
 
 func TestSuite(t *testing.T) {
-	server := testsvc.FakeGCS(t)
+	server := &testsvc.GCS{Endpoint: os.Getenv(endpointVariable)}
+	if server.Endpoint == "" {
+		t.Setenv("CLAIMBUS_TEST_FULL", "") // see TestOneGiB
+		server = testsvc.FakeGCS(t)
+	}
 	storetest.Run(t, func(t *testing.T) *blobstore.Store { return blobtest.Open(t, server.StoreURL(t)) })
+}
+
+const endpointVariable = "CLAIMBUS_TEST_GCS_STAND_IN"
+
+// TestOneGiB goes through the stand-in, because fake-gcs-server hashes all of an
+// upload again for each chunk. The store has a process of its own, to be measured.
+func TestOneGiB(t *testing.T) {
+	if os.Getenv("CLAIMBUS_TEST_FULL") != "1" {
+		t.Skip("set CLAIMBUS_TEST_FULL=1")
+	}
+	child := exec.Command(os.Args[0], "-test.run=^TestSuite$/^Streaming$", "-test.v")
+	child.Env = append(os.Environ(), endpointVariable+"="+newStandIn(t, testsvc.FakeGCS(t)).URL)
+	out, err := child.CombinedOutput()
+	t.Logf("%s", out)
+	must(t, err)
 }
 
 var must = blobtest.Must

@@ -29,7 +29,7 @@ const (
 // Flags are those that every command takes.
 type Flags struct {
 	Transport string           `env:"CLAIMBUS_TRANSPORT" placeholder:"URL" group:"Common flags:" help:"The broker: amqp[s]://, kafka://, nats://, sqs://, azqueue://, azservicebus://, postgres:// or sqlite://."`
-	Store     string           `env:"CLAIMBUS_STORE" placeholder:"URL" group:"Common flags:" help:"The blob store: a folder, s3://, azblob://, ftp[s]://, sftp://, postgres:// or sqlite://."`
+	Store     string           `env:"CLAIMBUS_STORE" placeholder:"URL" group:"Common flags:" help:"The blob store: a folder, s3://, azblob://, gs://, nats://, ftp[s]://, sftp://, postgres:// or sqlite://."`
 	Keyset    string           `env:"CLAIMBUS_KEYSET" placeholder:"FILE" group:"Common flags:" help:"The keyset that encrypts messages, blobs and dead letters."`
 	JSON      bool             `group:"Common flags:" help:"Print JSON, one value a line."`
 	Version   kong.VersionFlag `group:"Common flags:" help:"Print the version."`
