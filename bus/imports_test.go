@@ -35,8 +35,9 @@ func TestImportsRunOneWay(t *testing.T) {
 func testInternalImports(t *testing.T) {
 	const module = "github.com/claimbus/claimbus/"
 	above := map[string][]string{
-		"internal/layout": {"blobstore"},
-		"internal/ledger": {"blobstore", "codec", "databus"},
+		"internal/layout":   {"blobstore"},
+		"internal/ledger":   {"blobstore", "codec", "databus"},
+		"internal/natsconf": {"blobstore"},
 	}
 	for line := range strings.Lines(goList(t, "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./internal/...")) {
 		paths := strings.Fields(line)
