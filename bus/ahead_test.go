@@ -59,7 +59,7 @@ func TestClaimsAreFetchedAheadOfTheHandlers(t *testing.T) {
 	}
 }
 
-func TestFetchingAheadLeavesHalfOfTheMemoryAndGivesItsOwnBack(t *testing.T) {
+func TestFetchingAheadKeepsToItsShareOfMemoryAndGivesItBack(t *testing.T) {
 	simply(t, func(w *world) {
 		const budget, workers, count = 2 << 20, 8, 100
 		store := w.far()
@@ -75,8 +75,9 @@ func TestFetchingAheadLeavesHalfOfTheMemoryAndGivesItsOwnBack(t *testing.T) {
 		})
 		for done := range int64(count) {
 			w.after(time.Second)
-			if done < count-2*workers {
-				equal(w, "in memory", store.calls.Load()-done, budget/2/100_000)
+			ahead := store.calls.Load() - done - workers
+			if done < count-2*workers && (ahead < 1 || ahead > budget/4/100_000) {
+				w.Fatalf("%d are fetched ahead after %d", ahead, done)
 			}
 			next <- struct{}{}
 		}

@@ -118,6 +118,10 @@ func (r *Reservation) Release() {
 	a.used -= r.bytes
 	a.active--
 	r.bytes = 0
+	b.serveBlocked()
+}
+
+func (b *Budget) serveBlocked() {
 	for blocked := range b.blocked {
 		blocked.serve()
 	}

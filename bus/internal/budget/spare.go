@@ -78,7 +78,5 @@ func (l *Loan) Release() {
 	s.used -= l.bytes
 	s.loans--
 	l.bytes = 0
-	for blocked := range b.blocked {
-		blocked.serve()
-	}
+	b.serveBlocked()
 }
