@@ -33,12 +33,12 @@ type lock struct {
 
 	held     context.Context // ends when the lock is lost or released
 	lose     context.CancelCauseFunc
-	until    atomic.Pointer[time.Time] // nil before it is acquired
+	until    atomic.Pointer[time.Time] // nil before it is first created
 	renewing sync.WaitGroup
 }
 
 func (t *Transport) newLock(queue string) *lock {
-	l := &lock{t: t, consumer: consumer{t.names.queueStream(queue), lockConsumer}, subject: t.names.delays(queue) + "lock", owner: rand.Text()}
+	l := &lock{t: t, consumer: consumer{t.names.queueStream(queue), lockConsumer}, subject: t.names.delays(queue) + "lock"}
 	l.held, l.lose = context.WithCancelCause(context.Background())
 	return l
 }
@@ -65,31 +65,43 @@ func (l *lock) acquire(ctx context.Context) error {
 	}
 }
 
+// tryAcquire may create the lock in one call, and find it to be its own in a later
+// one. On a cluster that has lost a node, a new consumer can take seconds to answer.
 func (l *lock) tryAcquire(ctx context.Context) (bool, error) {
 	conn, err := l.t.client.Conn(ctx)
 	if err != nil {
 		return false, err
 	}
-	if _, err := consumerInfo(ctx, conn, l.consumer); !isMissing(err) {
-		return false, err
+	info, err := consumerInfo(ctx, conn, l.consumer)
+	if isMissing(err) {
+		err = l.create(ctx, conn)
+	} else if err == nil && info.Config.Metadata[ownerKey] != l.owner {
+		return false, nil
+	}
+	if err == nil && l.isHeld() {
+		err = l.renew(ctx) // which proves who owns it, and the permission to renew
+		if err == nil {
+			return true, nil
+		}
+	}
+	if isTaken(err) || errors.Is(err, errLockLost) || transport.Temporary(err) && l.isHeld() {
+		return false, nil
+	}
+	return false, err
+}
+
+func (l *lock) create(ctx context.Context, conn *natsconf.Conn) error {
+	if !l.isHeld() { // otherwise an earlier try may yet succeed, and its lease has begun
+		l.owner = rand.Text()
+		l.until.Store(new(time.Now().Add(l.t.lease)))
 	}
 	config := l.t.newConsumer(l.consumer.name, l.subject)
 	config.InactiveThreshold = l.t.lease
 	config.Metadata = map[string]string{ownerKey: l.owner}
-	// Not cut short by ctx: a lock that nobody knows to be theirs stops the queue for a lease.
-	brief, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	// A lock that release cannot find yet would stop the queue for a lease.
+	ctx, cancel := endAfter(context.WithoutCancel(ctx), ctx, time.Second)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, cancel) })()
-	began := time.Now()
-	err = putConsumer(brief, conn, "create", l.consumer.stream, config)
-	if isTaken(err) {
-		return false, nil
-	}
-	if err != nil {
-		return false, err
-	}
-	l.until.Store(new(began.Add(l.t.lease)))
-	return true, l.renew(ctx) // which proves who owns it, and the permission to renew
+	return putConsumer(ctx, conn, "create", l.consumer.stream, config)
 }
 
 func (l *lock) keep() {
@@ -147,5 +159,15 @@ func (l *lock) release() {
 	defer cancel()
 	if conn, err := l.t.client.Conn(ctx); err == nil && l.checkOwner(ctx, conn) == nil {
 		_ = deleteConsumer(ctx, conn, l.consumer)
+	}
+}
+
+// endAfter returns a context that also ends a while after another has.
+func endAfter(parent, other context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(parent)
+	stop := context.AfterFunc(other, func() { time.AfterFunc(grace, cancel) })
+	return ctx, func() {
+		stop()
+		cancel()
 	}
 }

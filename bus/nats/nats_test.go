@@ -155,9 +155,14 @@ func TestSuiteOnOtherServers(t *testing.T) {
 		t.Skip("set CLAIMBUS_TEST_FULL=1")
 	}
 	t.Run("Cluster", func(t *testing.T) {
-		runSuite(t, testsvc.NATSClusterURL(testsvc.StartNATSCluster(t, 3, testsvc.NATSOptions{})))
+		url := testsvc.NATSClusterURL(testsvc.StartNATSCluster(t, 3, testsvc.NATSOptions{}))
+		// A cluster may not answer all who create one stream at once. A bus asks again, and the suite does not.
+		first := open(t, url)
+		first.Queue("first", "first")
+		must(t, first.tr.CreateReplyQueue(first.Ctx, transport.NewReplyQueue(), time.Hour))
+		runSuite(t, url)
 	})
-	t.Run("2.14", func(t *testing.T) { runSuite(t, testsvc.StartNATS(t, testsvc.NATSOptions{Version: "2.14.11"}).URL) })
+	t.Run("2.14", func(t *testing.T) { runSuite(t, testsvc.StartNATS(t, testsvc.NATSOptions{Version: "2.14.10"}).URL) })
 	t.Run("2.12", func(t *testing.T) {
 		url := testsvc.StartNATS(t, testsvc.NATSOptions{Version: "2.12.15"}).URL
 		c := open(t, url)

@@ -123,10 +123,18 @@ func (c *client) putDelayed(queue transport.Address, delay time.Duration) {
 	c.eventually("a delayed message is sent", func() bool { return c.Try(queue, m)[0] == nil })
 }
 
+// longContext is for tests that wait for several recoveries. Only a hang reaches its deadline.
+func longContext(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), 6*time.Minute)
+	t.Cleanup(cancel)
+	return ctx
+}
+
 func TestRestartsLoseNothing(t *testing.T) {
 	t.Parallel()
 	server := testsvc.StartNATS(t, testsvc.NATSOptions{})
 	c := open(t, server.URL, "lease=3s")
+	c.Ctx = longContext(t)
 	l, later := c.startLoad(sized(8, 20)), c.Queue("later")
 	l.awaitProgress()
 	restarts := sized(2, 5)
@@ -143,7 +151,8 @@ func TestRestartsLoseNothing(t *testing.T) {
 func TestKilledLeadersLoseNothing(t *testing.T) {
 	t.Parallel()
 	nodes := testsvc.StartNATSCluster(t, 3, testsvc.NATSOptions{})
-	c := open(t, testsvc.NATSClusterURL(nodes), "lease=5s", "timeout=3s")
+	c := open(t, testsvc.NATSClusterURL(nodes), "lease=12s", "timeout=3s") // an election takes up to 9 s
+	c.Ctx = longContext(t)
 	l, later := c.startLoad(4), transport.Address{Name: "later"}
 	c.eventually("it is declared", func() bool { return c.Declare(c.Ctx, later.Name, nil) == nil })
 	l.awaitProgress()
@@ -158,8 +167,8 @@ func TestKilledLeadersLoseNothing(t *testing.T) {
 		leader.AwaitHealthy()
 	}
 	l.finish()
-	for r, n := c.From(later), 0; n < len(leaders); n++ {
-		r.Next()
+	for r, arrived := c.From(later), map[string]bool{}; len(arrived) < len(leaders); {
+		arrived[r.Next().ID] = true
 	}
 }
 

@@ -129,14 +129,15 @@ func (r *receiver) acknowledge(ctx context.Context, conn *natsconf.Conn, msgs []
 			return err
 		}
 	}
+	if r.lock == nil {
+		_, err := conn.Request(ctx, msgs[last])
+		return err
+	}
 	// A server that has crashed may have forgotten the delivery, and then ignores
 	// its acknowledgement. To wait and try again would keep the lock from the next
 	// receiver, which alone can have the message delivered again.
-	brief, cancel := context.WithCancel(ctx)
+	brief, cancel := endAfter(ctx, r.intake, lateAckPatience)
 	defer cancel()
-	if r.lock != nil {
-		defer context.AfterFunc(r.intake, func() { time.AfterFunc(lateAckPatience, cancel) })()
-	}
 	_, err := conn.Request(brief, msgs[last])
 	if err != nil && brief.Err() != nil && ctx.Err() == nil {
 		return transport.ErrLeaseLost
