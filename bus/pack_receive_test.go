@@ -13,12 +13,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zeebo/xxh3"
+
 	"github.com/claimbus/claimbus/blobstore"
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/deadletter"
 	"github.com/claimbus/claimbus/bus/internal/pack"
 	"github.com/claimbus/claimbus/bus/memqueue"
 	"github.com/claimbus/claimbus/bus/transport"
+	"github.com/claimbus/claimbus/codec"
 	"github.com/claimbus/claimbus/internal/ledger"
 	"github.com/claimbus/claimbus/internal/pause"
 )
@@ -243,7 +246,9 @@ func TestMembersAreHandledWhereTheBrokerTakesNoSends(t *testing.T) {
 }
 
 func TestAHalfDonePackGoesOnWhereItStopped(t *testing.T) {
-	for name, config := range map[string]bus.EndpointConfig{"unordered": {Concurrency: 1}, "ordered": ordered, "exclusive": ordered} {
+	for name, config := range map[string]bus.EndpointConfig{
+		"unordered": {Concurrency: 1}, "one at a time": {Concurrency: 1, MaxPrefetch: 1}, "ordered": ordered, "exclusive": ordered,
+	} {
 		t.Run(name, func(t *testing.T) {
 			simply(t, func(w *world) {
 				if name == "exclusive" {
@@ -365,6 +370,16 @@ func TestAFailingMemberHoldsUpItsGroupAlone(t *testing.T) {
 		w.after(time.Hour)
 		equalNumbers(w, numbers(handled, "a"), slices.Insert(upTo(50), 10, 10, 10, 10)...)
 		w.onlyLetter(ledger.Dead, "attempts-exhausted")
+		w.nothingIsLeft(handled)
+	})
+}
+
+func TestPacksThatWaitOnDiskKeepTheirOrder(t *testing.T) {
+	simply(t, func(w *world) {
+		w.broker.Transport = oneAtATime{w.broker.Transport}
+		w.sendPacked(w.open(packing), 500, bus.WithGroup("a"))
+		handled := serve[Scan](w, w.open(bus.Config{MaxBytesInFlight: 100}), ordered, nil)
+		equalNumbers(w, numbers(handled, "a"), upTo(500)...)
 		w.nothingIsLeft(handled)
 	})
 }
@@ -523,6 +538,26 @@ func TestADamagedPackIsADeadLetterThatCanBeReplayed(t *testing.T) {
 		eachOnce(w, 1, handled)
 		w.nothingIsLeft(handled)
 	})
+}
+
+func TestAPackOfALaterVersionWaits(t *testing.T) {
+	for _, config := range []bus.EndpointConfig{{}, ordered} {
+		simply(t, func(w *world) {
+			later := pack.Make([]*transport.Envelope{{Headers: map[string]string{transport.GroupHeader: "a"}}}, codec.Snappy)
+			signed := later.Body[:len(later.Body)-16]
+			signed[0]++
+			digest := xxh3.Hash128(signed).Bytes()
+			copy(later.Body[len(signed):], digest[:])
+			w.inject(later)
+			handled := serve[Scan](w, w.open(bus.Config{}), config, nil)
+			w.after(23 * time.Hour)
+			if n := handled.Stats().Deferred; n < 100 || n > 400 || len(w.letters()) > 0 {
+				w.Fatalf("it was put off %d times, and there are %d letters", n, len(w.letters()))
+			}
+			w.after(4 * time.Hour)
+			w.onlyLetter(ledger.Dead, "unreadable")
+		})
+	}
 }
 
 // Whatever befalls the endpoints, each message ends handled or as a dead letter,

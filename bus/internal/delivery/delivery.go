@@ -54,12 +54,7 @@ var errGoexit = errors.New("the handler ended its goroutine, as t.Fatal does")
 func (d *delivery) Run() {
 	d.ahead.claim(d.early)
 	defer d.ahead.drop(d.early)
-	if err := d.loadBody(); err != nil {
-		d.Logger.Warn("claimbus: cannot read a waiting message from its temporary file, so it goes back to the queue", "error", err)
-		d.lease.Release()
-		return
-	}
-	if !d.triage() {
+	if !d.reloadBody() || !d.triage() {
 		return
 	}
 	d.progress.enter()

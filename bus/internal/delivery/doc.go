@@ -14,6 +14,8 @@
 //
 // While a message waits for its worker, its moved values may be fetched ahead; see ahead.go.
 //
+// A pack takes none of these steps. It is opened, and each of its members does.
+//
 // These must stay true:
 //
 //   - A message is acknowledged only once whatever replaces it is durable.

@@ -49,9 +49,7 @@ func (p *packDelivery) Done() {
 }
 
 func (p *packDelivery) Open() (members []transport.Envelope, done []bool) {
-	if err := p.loadBody(); err != nil {
-		p.Logger.Warn("claimbus: cannot read a waiting pack from its temporary file, so it goes back to the queue", "error", err)
-		p.lease.Release()
+	if !p.reloadBody() {
 		return nil, nil
 	}
 	members, err := pack.Open(&p.envelope)

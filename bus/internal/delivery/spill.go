@@ -115,13 +115,19 @@ func (d *delivery) dropBody() {
 	}
 }
 
-func (d *delivery) loadBody() error {
+// reloadBody undoes dropBody. If it cannot, it hands the message back and reports false.
+func (d *delivery) reloadBody() bool {
 	if d.body.file == nil {
-		return nil
+		return true
 	}
 	data, err := d.body.read()
+	if err != nil {
+		d.Logger.Warn("claimbus: cannot read a waiting message from its temporary file, so it goes back to the queue", "error", err)
+		d.lease.Release()
+		return false
+	}
 	d.setBody(data)
-	return err
+	return true
 }
 
 func (d *delivery) setBody(data []byte) {
