@@ -41,14 +41,14 @@ func (s *farStore) travel(ctx context.Context, key string) error {
 	if !strings.HasPrefix(key, "blobs/") {
 		return nil
 	}
-	call, delay := s.calls.Add(1), roundTrip
-	if chosen := s.delay.Load(); chosen != nil {
-		delay = (*chosen)(call)
-	}
 	now := s.underWay.Add(1)
 	defer s.underWay.Add(-1)
 	for most := s.mostAtOnce.Load(); now > most && !s.mostAtOnce.CompareAndSwap(most, now); {
 		most = s.mostAtOnce.Load()
+	}
+	call, delay := s.calls.Add(1), roundTrip
+	if chosen := s.delay.Load(); chosen != nil {
+		delay = (*chosen)(call)
 	}
 	select {
 	case <-time.After(delay):
@@ -173,7 +173,10 @@ func TestSendAsyncWaitsOnceItsShareOfMemoryIsUsed(t *testing.T) {
 func TestSendAsyncLeavesNoMoreForLaterThanASlowLinkCarries(t *testing.T) {
 	farWithAndWithoutMiddleware(t, bus.Config{}, func(w *world, store *farStore, b *bus.Bus) {
 		// Each blob takes the link for 0.8 s, so that 64 would outlast ShutdownTimeout.
-		store.delay.set(func(int64) time.Duration { return time.Duration(store.underWay.Load()+1) * 800 * time.Millisecond })
+		store.delay.set(func(int64) time.Duration {
+			time.Sleep(time.Millisecond) // for those that start with it
+			return time.Duration(store.underWay.Load()) * 800 * time.Millisecond
+		})
 		for n := range 64 {
 			b.SendAsync(ctx, "work", large(n))
 		}
