@@ -45,13 +45,15 @@ func (w *laterWindow) allows(load int64) bool {
 	return load <= w.size
 }
 
-func (w *laterWindow) learn(load int64, took time.Duration, err error) {
+// learn grows the window by a prompt blob's size, up to twice the load that it was
+// part of. So a busy window doubles with each round trip.
+func (w *laterWindow) learn(blob laterBlob, took time.Duration, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if took > promptPut {
-		w.size = min(w.size, load/2)
+		w.size = min(w.size, blob.load/2)
 	} else if err == nil {
-		w.size = max(w.size, 2*load)
+		w.size = max(w.size, min(w.size+int64(len(blob.data)), 2*blob.load))
 	}
 }
 
@@ -99,7 +101,7 @@ func (l *laterBlobs) reserve(size int) bool { return l.memory.TryGrow(l.memory.B
 func (l *laterBlobs) putNow(ctx context.Context, blob laterBlob) error {
 	began := time.Now()
 	err := l.bus.config.Store.PutImmutable(ctx, blob.key, blob.data)
-	l.bus.later.learn(blob.load, time.Since(began), err)
+	l.bus.later.learn(blob, time.Since(began), err)
 	return err
 }
 
