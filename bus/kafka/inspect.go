@@ -15,7 +15,7 @@ import (
 
 // Inspect implements [transport.Inspector], for each topic that the queue reads.
 func (t *Transport) Inspect(ctx context.Context, queue string) ([]blobstore.Finding, error) {
-	topics, _, err := t.sources(ctx, queue)
+	topics, known, err := t.sources(ctx, queue)
 	if err != nil {
 		return nil, err
 	}
@@ -49,8 +49,39 @@ func (t *Transport) Inspect(ctx context.Context, queue string) ([]blobstore.Find
 			found.ofRetention(tp, settings)
 		}
 		found.ofReplicas(tp, settings)
+		if settings["retention.ms"] != trimmedRetention || tp.name == delayTopic(queue) {
+			continue
+		}
+		behind, err := t.farBehind(ctx, tp, append(known.subscribersOf(tp.name), queue), known)
+		if err != nil {
+			return nil, err
+		}
+		for _, reader := range behind {
+			found.add(false, "Run its endpoint, or unsubscribe it. If only other software reads the topic, give that an ordinary retention.ms.",
+				"The topic %q keeps growing, because no endpoint of %q has handled its messages of over %.4g hours ago.", tp.name, reader, t.config.Keep.Hours())
+		}
 	}
 	return found, nil
+}
+
+// farBehind returns the readers that keep a topic from being trimmed.
+func (t *Transport) farBehind(ctx context.Context, tp *topic, readers []string, known facts) ([]string, error) {
+	logs := logsOf(tp)
+	starts, err := t.starts(ctx, logs)
+	if err != nil {
+		return nil, err
+	}
+	old, err := t.endsOfOld(ctx, logs, t.config.Keep)
+	if err != nil {
+		return nil, err
+	}
+	slices.Sort(readers)
+	return slices.DeleteFunc(slices.Compact(readers), func(reader string) bool {
+		return !slices.ContainsFunc(logs, func(log logID) bool {
+			consumed, _ := known.position(reader, log)
+			return max(consumed, starts[log]) < old[log]
+		})
+	}), nil
 }
 
 type findings []blobstore.Finding

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -72,6 +73,11 @@ func testTrim(f *fixture) {
 	f.send(tr, topic, numbered(0, 10))
 	f.consume(tr, quick, 10)
 	f.wantStart(tr, quick, topic, 0, "while a subscriber has never run")
+	found, err := tr.Inspect(f.ctx, quick)
+	f.must(err)
+	if text := fmt.Sprint(found); strings.Count(text, "keeps growing") != 1 || !strings.Contains(text, slow) {
+		f.Errorf("the findings do not name the subscriber that is behind: %s", text)
+	}
 	f.consume(tr, slow, 4)
 	f.expire(slow)
 	f.wantStart(f.open(registry), quick, topic, 0, "within Keep")
