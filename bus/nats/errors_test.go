@@ -39,14 +39,14 @@ func TestEachRefusalHasItsOwnError(t *testing.T) {
 	open(t, "nats://test:s3cret@"+testsvc.Address(testsvc.Port(t))).wantRefusal("connection refused", transport.ErrUnavailable)
 	open(t, testsvc.StartNATS(t, testsvc.NATSOptions{Debian: true}).URL).wantRefusal("needs NATS 2.12 or later, and the server is 2.")
 
-	c := open(t, testsvc.StartNATS(t, testsvc.NATSOptions{}).URL, "timeout=2s")
+	c := open(t, testsvc.StartNATS(t, testsvc.NATSOptions{}).URL)
 	_, err := c.quietBus(true).Send(c.Ctx, orders.Name, queuetest.Note{})
 	wantError(t, err, "queue orders", transport.ErrNoRoute)
 	// With someone listening in, the server no longer says that nobody takes the message.
 	listener := c.bare().Conn()
 	_, err = listener.SubscribeSync("claimbus.>")
 	must(t, err, listener.Flush())
-	_, err = c.quietBus(true).Send(c.Ctx, orders.Name, queuetest.Note{})
+	_, err = open(t, c.url, "timeout=2s").quietBus(true).Send(c.Ctx, orders.Name, queuetest.Note{})
 	if !errors.Is(err, transport.ErrNoRoute) {
 		t.Errorf("with a listener: %v", err)
 	}

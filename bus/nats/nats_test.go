@@ -2,6 +2,7 @@ package nats_test
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"os"
 	"strings"
@@ -139,7 +140,11 @@ func topic(name string) transport.Address { return transport.Address{Name: name,
 
 func runSuite(t *testing.T, url string) {
 	transporttest.Run(t, func(t *testing.T) transport.Transport {
-		tr, err := transport.Open(t.Context(), url+"?lease=3s&timeout=1m")
+		lease := "3s"
+		if strings.Contains(t.Name(), "/Order") { // which wait for no lease, and must keep their lock on a busy machine
+			lease = "15s"
+		}
+		tr, err := transport.Open(t.Context(), url+"?timeout=1m&lease="+lease)
 		must(t, err)
 		return tr
 	})
@@ -174,6 +179,19 @@ func TestSuiteOnOtherServers(t *testing.T) {
 			return open(t, url, "lease=3s").tr
 		})
 	})
+}
+
+func TestADomainAndALargerLimit(t *testing.T) {
+	t.Parallel()
+	jetStream := fmt.Sprintf("jetstream {domain: hub, store_dir: %q}", t.TempDir())
+	url := testsvc.StartNATS(t, testsvc.NATSOptions{NoJetStream: true, Config: jetStream, MaxPayload: 8 << 20}).URL
+	c := open(t, url, "domain=hub", "max_size=8MiB")
+	q := c.Queue("orders")
+	c.Put(q, queuetest.Message(strings.Repeat("x", 8<<20-1000)))
+	if d := c.InOrderFrom(q).Take(); len(d.Body) != 8<<20-1000 {
+		t.Errorf("got %d bytes", len(d.Body))
+	}
+	wantError(t, open(t, url, "domain=hob").Declare(c.Ctx, "orders", nil), "domain", transport.ErrUnavailable)
 }
 
 func TestBadSettingsAndNames(t *testing.T) {
