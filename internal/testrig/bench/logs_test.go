@@ -14,14 +14,13 @@ func compareOnLog(b *testing.B, s *servers, contenders ...contender) {
 	s.s3.Setenv(b)
 	s.endpoint = s.s3.Endpoint
 	small := textDocuments(3000, 900)
-	for _, w := range []workload{
-		{name: "1KiB-64-senders", count: 30_000, senders: 64, documents: small},
-		{name: "1KiB-one-goroutine", count: 10_000, documents: small},
-		{name: "4MiB-text", count: 72, senders: 8, documents: textDocuments(12, 4<<20)},
-		{name: "4MiB-noise", count: 72, senders: 8, documents: noiseDocuments(12, 4<<20)},
-	} {
+	run := func(w workload, contenders ...contender) {
 		b.Run(w.name, func(b *testing.B) { w.compare(b, s, contenders...) })
 	}
+	run(workload{name: "1KiB-64-senders", count: 30_000, senders: 64, documents: small}, append(contenders, claimbusPacked)...)
+	run(workload{name: "1KiB-one-goroutine", count: 10_000, documents: small}, contenders...)
+	run(workload{name: "4MiB-text", count: 72, senders: 8, documents: textDocuments(12, 4<<20)}, contenders...)
+	run(workload{name: "4MiB-noise", count: 72, senders: 8, documents: noiseDocuments(12, 4<<20)}, contenders...)
 }
 
 // bareCodec writes and handles bodies for a bare client: a small text with no JSON,
