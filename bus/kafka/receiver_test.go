@@ -26,6 +26,9 @@ func testSlowMessage(f *fixture) {
 		f.ack(r, f.receive(r, min(left, 100)))
 	}
 	f.awaitReady(f.open(), queue, 1)
+	if f.ready(tr, queue) == 0 {
+		f.Error("Ready is zero, so the janitor may delete the blobs of records that can come again")
+	}
 	commits, err := tr.commits(f.ctx, queue)
 	f.must(err)
 	if commit, _ := commits.Lookup(queue, 0); commit.At != 0 {

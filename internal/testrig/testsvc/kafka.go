@@ -75,12 +75,7 @@ type kafkaSetup struct {
 }
 
 func startKafkaNodes(t testing.TB, size int, setup kafkaSetup) []*Kafka {
-	jars := Install(t, "kafka-4.2.0", "install Java 17 and Maven, and the tests fetch it", func(dir string) *exec.Cmd {
-		project := filepath.Join(t.TempDir(), "pom.xml")
-		must(t, os.WriteFile(project, []byte(kafkaProject), 0o600))
-		return exec.Command("mvn", "--batch-mode", "--quiet", "--file", project, "-DoutputDirectory="+dir,
-			"org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies")
-	})
+	jars := Maven(t, "kafka-4.2.0", kafkaProject)
 	java := append(slices.Clone(kafkaJavaFlags), "--class-path", filepath.Join(jars, "*"))
 	var lines []string
 	for _, line := range setup.config {
