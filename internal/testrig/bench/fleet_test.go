@@ -71,7 +71,7 @@ func (f fleet) withDistantAzurite(b *testing.B) *fleet {
 }
 
 var (
-	transportNames = []string{"memory", "RabbitMQ", "SQS", "AzureQueues", "ServiceBus", "PostgreSQL", "SQLite"}
+	transportNames = []string{"memory", "RabbitMQ", "Kafka", "SQS", "AzureQueues", "ServiceBus", "PostgreSQL", "SQLite"}
 	storeNames     = []string{"memory", "file", "S3", "AzureBlobs", "NATS", "PostgreSQL", "SQLite", "FTP", "SFTP"}
 )
 
@@ -85,6 +85,8 @@ func (f *fleet) transportURL(b *testing.B, name string) string {
 	switch name {
 	case "RabbitMQ":
 		return f.rabbitMQ()
+	case "Kafka":
+		return testsvc.StartKafka(b, "-XX:TieredStopAtLevel=4").URL
 	case "SQS":
 		f.fauxqs().Setenv(b)
 		return f.fauxqs().TransportURL()
