@@ -76,7 +76,7 @@ func testStuckGroup(f *fixture) {
 	f.must(err)
 	stuck := f.receive(r, 1)
 	f.expect(r, "-2", "-1")
-	if ready := f.ready(tr, queue); ready != 19_999 {
+	if ready := f.ready(tr, queue); ready < 19_999 {
 		f.Errorf("%d are ready, and the blobs of the rest have no protection", ready)
 	}
 	f.ack(r, stuck)

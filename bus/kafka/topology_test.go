@@ -132,9 +132,10 @@ func testUnsubscribe(f *fixture) {
 	f.send(tr, topic, numbered(1, 3))
 	f.send(tr, queue, numbered(3, 4))
 	f.expect(r, "3")
-	if got, err := tr.Subscribers(f.ctx, topic); err != nil || len(got) > 0 || f.ready(tr, queue) > 0 {
-		f.Errorf("the subscribers are %q, %v, and %d are ready", got, err, f.ready(tr, queue))
+	if got, err := tr.Subscribers(f.ctx, topic); err != nil || len(got) > 0 {
+		f.Errorf("the subscribers are %q, %v", got, err)
 	}
+	f.awaitReady(tr, queue, 0)
 
 	subscribe()
 	f.send(tr, topic, numbered(4, 7))
