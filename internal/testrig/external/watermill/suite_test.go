@@ -2,6 +2,7 @@ package watermill_test
 
 import (
 	"bytes"
+	"errors"
 	"testing"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -72,6 +73,8 @@ func connect(t *testing.T, url, group string) (message.Publisher, message.Subscr
 	check(t, err)
 	sub, err := amqp.NewSubscriber(config, watermill.NopLogger{})
 	check(t, err)
+	// The suite leaves some open, and the driver has a data race when its server stops.
+	t.Cleanup(func() { check(t, errors.Join(pub.Close(), sub.Close())) })
 	return pub, sub
 }
 
