@@ -38,8 +38,8 @@ func unlessMissing(err error) error {
 
 // queueError makes a missing stream or consumer the queue's ErrNoRoute.
 func queueError(queue string, err error) error {
-	if isMissing(err) {
-		return fmt.Errorf("queue %s: %w: %w", queue, transport.ErrNoRoute, err)
+	if api, ok := errors.AsType[*jetstream.APIError](err); ok && isMissing(err) {
+		return fmt.Errorf("queue %s: %w (%s)", queue, transport.ErrNoRoute, api.Description)
 	}
 	return err
 }
