@@ -67,7 +67,7 @@ dist:
 chaos:
 	go test ./internal/testrig/chaos -count=1 -v -timeout 2h -run 'TestFaults/$(RIG)' -full -seed $(SEED)
 
-# 100,000 messages in 1,000 groups, on PostgreSQL and on RabbitMQ, with each process killed 20 times.
+# 100,000 messages in 1,000 groups, on PostgreSQL, NATS and RabbitMQ, with each process killed 20 times.
 order:
 	CLAIMBUS_TEST_FULL=1 go test ./internal/testrig/ordering -count=1 -v -timeout 30m
 

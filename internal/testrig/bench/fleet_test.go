@@ -71,7 +71,7 @@ func (f fleet) withDistantAzurite(b *testing.B) *fleet {
 }
 
 var (
-	transportNames = []string{"memory", "RabbitMQ", "Kafka", "SQS", "AzureQueues", "ServiceBus", "PostgreSQL", "SQLite"}
+	transportNames = []string{"memory", "RabbitMQ", "NATS", "Kafka", "SQS", "AzureQueues", "ServiceBus", "PostgreSQL", "SQLite"}
 	storeNames     = []string{"memory", "file", "S3", "AzureBlobs", "NATS", "PostgreSQL", "SQLite", "FTP", "SFTP"}
 )
 
@@ -110,8 +110,6 @@ func (f *fleet) storeURL(b *testing.B, name string) string {
 	case "AzureBlobs":
 		f.azurite().Setenv(b)
 		return f.azurite().StoreURL(b)
-	case "NATS":
-		return testsvc.StartNATS(b, testsvc.NATSOptions{SyncInterval: "always"}).URL
 	case "FTP":
 		s := f.ftp()
 		return fmt.Sprintf("ftp://%s@%s/%s", url.UserPassword(s.User, s.Password), s.Address, filepath.Base(s.Folder(b)))
@@ -127,6 +125,8 @@ func (f *fleet) eitherURL(b *testing.B, name string) string {
 	switch name {
 	case "memory":
 		return "mem://"
+	case "NATS":
+		return testsvc.StartNATS(b, testsvc.NATSOptions{SyncInterval: "always"}).URL
 	case "PostgreSQL":
 		return f.postgres().URL(b)
 	case "SQLite":

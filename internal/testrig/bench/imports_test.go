@@ -13,6 +13,7 @@ import (
 	_ "github.com/claimbus/claimbus/bus/awssqs"                  // sqs://
 	_ "github.com/claimbus/claimbus/bus/azurequeue"              // azqueue://
 	_ "github.com/claimbus/claimbus/bus/kafka"                   // kafka://
+	_ "github.com/claimbus/claimbus/bus/nats"                    // nats://
 	_ "github.com/claimbus/claimbus/bus/rabbitmq"                // amqp://, amqps://
 	_ "github.com/claimbus/claimbus/bus/servicebus"              // azservicebus://
 	_ "github.com/claimbus/claimbus/bus/sqlqueue/postgres"       // postgres://
