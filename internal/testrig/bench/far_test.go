@@ -210,7 +210,7 @@ func timeEach(a *arena, c contender, documents []Document, senders, warmUp, coun
 // compareTails runs the contenders side by side, once. They mostly wait, and it
 // takes thousands of messages to see one in a thousand.
 func compareTails(b *testing.B, shared *servers, documents []Document, contenders ...contender) {
-	const warmUp, count = 100, 3000
+	const warmUp, count = 100, 2000
 	contenders = chosen(contenders)
 	rows := make([][]string, len(contenders))
 	var all sync.WaitGroup
