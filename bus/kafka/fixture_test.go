@@ -37,7 +37,11 @@ type fixture struct {
 }
 
 func newFixture(t *testing.T, broker *testsvc.Kafka) *fixture {
-	ctx, cancel := context.WithTimeout(context.Background(), 4*time.Minute)
+	timeout := 4 * time.Minute
+	if isFull() {
+		timeout = 20 * time.Minute
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	t.Cleanup(cancel)
 	f := &fixture{T: t, ctx: ctx, broker: broker, store: memstore.New()}
 	f.admin = kadm.NewClient(f.foreign())
