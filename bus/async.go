@@ -19,8 +19,9 @@ import (
 // any order.
 //
 // There is no need to call Wait. With a handler's context, the handler's message
-// is acknowledged only after the send, and is retried if that fails. Elsewhere, a
-// failure that nobody waits for is logged, and returned by [Bus.Close].
+// is acknowledged only after the send, and is retried if that fails; a failed upload
+// also fails the handler's later sends to that group. Elsewhere, a failure that
+// nobody waits for is logged, and returned by [Bus.Close].
 func (b *Bus) SendAsync(ctx context.Context, queue string, body any, options ...SendOption) *Pending {
 	return b.sendAsync(ctx, b.newOutgoing(ctx, transport.Address{Name: queue}, body, options))
 }
@@ -34,6 +35,8 @@ func (b *Bus) sendAsync(ctx context.Context, m *Outgoing) *Pending {
 	p := &Pending{bus: b, to: m.To, done: make(chan struct{})}
 	if cause := causeOf(ctx); cause != nil && cause.sends.add() {
 		p.handler = cause.sends
+		p.inGroup = cause.sends.join(m)
+		m.inGroup = p.inGroup
 	}
 	// Close must see a failure, also one in middleware or before the send is queued.
 	if !b.sends.enter() {
@@ -98,6 +101,7 @@ type Pending struct {
 
 	bus     *Bus
 	handler *handlerSends // of the handler that sent it, if any
+	inGroup *groupSend    // nil unless a handler sent it with a group
 	done    chan struct{} // closed once err is set
 
 	mu        sync.Mutex
@@ -133,6 +137,9 @@ func (p *Pending) Wait(ctx context.Context) (id string, err error) {
 	default:
 		return p.id, sendError(p.to, p.stillSending(ctx))
 	}
+	if p.inGroup != nil {
+		p.inGroup.seen.Store(true)
+	}
 	if p.unclaimed != nil {
 		p.unclaimed.remove(p)
 		p.unclaimed = nil
@@ -158,6 +165,7 @@ func (p *Pending) finish(err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.err = err
+	p.inGroup.end(err)
 	failed := err != nil && p.waiters == 0
 	if p.handler != nil {
 		p.unclaimed = p.handler.finish(p, failed)

@@ -36,6 +36,7 @@ func (b *Bus) prepare(ctx context.Context, m *Outgoing) (d *departure, err error
 	defer func() { // also if a user's marshaler panics
 		if !prepared {
 			d.letGo()
+			m.inGroup.end(err)
 			m.place.Leave()
 			b.sendEnded(err)
 		}
@@ -91,11 +92,15 @@ func (d *departure) depart(ctx context.Context) (ticket *send.Ticket, err error)
 	defer func() {
 		d.letGo()
 		if ticket == nil {
+			d.inGroup.end(err)
 			d.place.Leave()
 			d.fitted.Done(err)
 		}
 	}()
 	if err := d.later.store(ctx); err != nil {
+		return nil, err
+	}
+	if err := d.checkAhead(ctx); err != nil {
 		return nil, err
 	}
 	b.stats.count(d.Report)

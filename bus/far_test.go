@@ -229,7 +229,7 @@ func TestAnUploadThatFailsAfterSendAsyncReturnedIsReported(t *testing.T) {
 		w.must(err)
 
 		b.SendAsync(ctx, "work", large(2))
-		if err := b.Close(); !errors.Is(err, bus.ErrDenied) || !strings.Contains(err.Error(), "1 asynchronous sends failed") {
+		if err := b.Close(); !errors.Is(err, bus.ErrDenied) || !strings.Contains(err.Error(), "an asynchronous send failed") {
 			w.Fatal(err)
 		}
 		equal(w, "messages", w.ready(), 2)

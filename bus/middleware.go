@@ -41,6 +41,8 @@ type Outgoing struct {
 	batch         bool
 	group         string
 	place         *send.Place // in its group
+	inGroup       *groupSend  // itself, if a handler sent it asynchronously with a group
+	ahead         *groupSend  // what its handler sent to its group before, and has not waited for
 	correlationID string
 	variant       string // the caller's headers and group, for a derived ID
 	madeUpID      string // the ID, if nobody chose it

@@ -53,6 +53,9 @@ func (b *Bus) newOutgoing(ctx context.Context, to transport.Address, body any, o
 			m.variant += " " + m.correlationID
 		}
 	}
+	if cause := causeOf(ctx); cause != nil && m.group != "" {
+		m.ahead = cause.sends.lastUnseen(m)
+	}
 	// After the variant, so that a release which passes none on derives the same ID.
 	if handling := handlingOf(ctx); handling != nil && m.correlationID == "" {
 		if inherited := handling.headers[transport.CorrelationHeader]; len(inherited) <= MaxNameBytes {

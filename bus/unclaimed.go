@@ -42,7 +42,11 @@ func (u *unclaimedFailures) err() error {
 	if u.count == 0 {
 		return nil
 	}
-	causes := []error{fmt.Errorf("%d asynchronous sends failed, and nobody waited for them", u.count)}
+	summary := fmt.Errorf("%d asynchronous sends failed, and nobody waited for them", u.count)
+	if u.count == 1 {
+		summary = errors.New("an asynchronous send failed, and nobody waited for it")
+	}
+	causes := []error{summary}
 	for _, err := range u.kept {
 		causes = append(causes, err)
 	}
@@ -57,6 +61,7 @@ type handlerSends struct {
 	underWay int
 	idle     chan struct{} // made by wait, and closed once none is under way
 	closed   bool          // the handler's result is out, so a failure cannot change it
+	lastOf   map[sendGroup]*groupSend
 }
 
 // add counts a new send, unless the handler's run is over.
