@@ -47,12 +47,12 @@ func (d *dialer) dialHost(ctx context.Context, host string) (*connection, error)
 	if err != nil {
 		return nil, err
 	}
-	stop := context.AfterFunc(ctx, func() { s.fail(errors.New("the broker did not answer in time")) })
+	stop := context.AfterFunc(ctx, func() { s.Fail(errors.New("the broker did not answer in time")) })
 	client, err := amqp.Open(s, d.clientConfig())
 	stop()
 	if err != nil {
 		// The client blames the password or virtual host for any broken handshake.
-		if cause := s.failure(); cause != nil && brokerError(err) == nil {
+		if cause := s.Err(); cause != nil && brokerError(err) == nil {
 			err = cause
 		}
 		_ = s.Close()

@@ -108,8 +108,8 @@ func (p *publisher) publish(ctx context.Context, to transport.Address, msgs []tr
 // so far must come first, and ends the run otherwise.
 func (p *publisher) write(ctx context.Context, to transport.Address, msgs []transport.Outgoing, errs []error) int {
 	c := p.conn
-	c.socket.cork()
-	defer c.socket.uncork()
+	c.socket.Cork()
+	defer c.socket.Uncork()
 	exchange := "" // the default one, which routes by the queue's name
 	if to.Topic {
 		exchange = to.Name
@@ -126,7 +126,7 @@ func (p *publisher) write(ctx context.Context, to transport.Address, msgs []tran
 		}
 		safe = max(safe, len(m.Body))
 
-		if err := cmp.Or(c.socket.awaitRoom(ctx), c.alarmed()); err != nil {
+		if err := cmp.Or(c.socket.AwaitRoom(ctx), c.alarmed()); err != nil {
 			errs[i] = err
 			return i + 1
 		}

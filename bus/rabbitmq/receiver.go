@@ -259,3 +259,11 @@ func (r *receiver) letAcknowledgementsPass() {
 	case <-r.channel.closed:
 	}
 }
+
+// signal wakes the one reader of a channel with room for one value.
+func signal(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}

@@ -52,8 +52,8 @@ func (r *receiver) settle(op transport.Op, ds []*transport.Delivery, errs []erro
 	if op == transport.Release {
 		answer = func(tag uint64, multiple bool) error { return r.channel.Nack(tag, multiple, true) }
 	}
-	r.socket.cork()
-	defer r.socket.uncork()
+	r.socket.Cork()
+	defer r.socket.Uncork()
 
 	// One frame covers the oldest deliveries, as far as all of them are settled.
 	run := 0

@@ -80,7 +80,7 @@ func (c *Conn) Close() {
 	c.NATS.Close()
 	c.onClosed(nil)
 	_ = c.socket.Close()
-	<-c.socket.done
+	<-c.socket.queue.Done()
 }
 
 func (c *Conn) onClosed(cause error) {

@@ -74,7 +74,7 @@ func (c *Conn) Publish(ctx context.Context, msg *nats.Msg) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := c.socket.awaitRoom(ctx); err != nil {
+	if err := c.socket.queue.AwaitRoom(ctx); err != nil {
 		return err
 	}
 	return Explain(c.NATS.PublishMsg(msg))
