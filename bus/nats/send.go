@@ -1,8 +1,10 @@
 package nats
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -84,7 +86,7 @@ func (t *Transport) outcome(to transport.Address, m *transport.Outgoing, answer 
 		err = natsconf.Decode(answer.Msg, nil)
 	}
 	if err == nil {
-		return nil
+		return t.checkTaker(to, answer.Msg, describe)
 	}
 	// A missing stream and one with no leader look the same to a publisher.
 	noResponders := errors.Is(err, nats.ErrNoResponders)
@@ -113,6 +115,26 @@ func (t *Transport) outcome(to transport.Address, m *transport.Outgoing, answer 
 		return fmt.Errorf("%w: %w", transport.ErrOutcomeUnknown, err)
 	}
 	return err
+}
+
+// checkTaker refuses the confirmation of another stream that listens on the
+// subject, since no endpoint would read the message there.
+func (t *Transport) checkTaker(to transport.Address, confirmation *nats.Msg, describe func() (*jetstream.StreamInfo, error)) error {
+	place := t.names.placeOf(to)
+	// Parsing every confirmation would be slow.
+	if bytes.HasPrefix(confirmation.Data, []byte(`{"stream":"`+place.stream+`"`)) {
+		return nil
+	}
+	var taker jetstream.PubAck
+	if json.Unmarshal(confirmation.Data, &taker) == nil && taker.Stream == place.stream {
+		return nil
+	}
+	problem := fmt.Sprintf("the subject %s goes to the stream %q, and not to %s", place.subject, taker.Stream, place.stream)
+	if _, err := describe(); errors.Is(err, jetstream.ErrStreamNotFound) {
+		return fmt.Errorf(`%s: take it from that stream, or put another "prefix" in the URL`, problem)
+	}
+	// Ours may have it too, if the other is in another domain and answered first.
+	return fmt.Errorf("%w: %s", transport.ErrOutcomeUnknown, problem)
 }
 
 func nobodyAt(to transport.Address) error {

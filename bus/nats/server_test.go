@@ -30,6 +30,7 @@ func TestOnOneServer(t *testing.T) {
 		"Join": testANewSubscriptionIsNoticed, "Ready": testReady, "Oldest": testOldest, "Limit": testTheStreamsLimit,
 		"NoDelay": testAStreamThatCannotDelay, "Inspect": testInspect, "Identity": testIdentity, "Lapse": testAReplyQueueLapses,
 		"Deleted": testADeletedQueue, "Gap": testAGapEndsAnOrderedReceiver, "Rewind": testTakingOverRewinds, "Stuck": testAFailingGroup,
+		"Taken": testAnotherStreamHasTheSubject,
 	} {
 		tests[name] = func(t *testing.T) {
 			again := func(params ...string) *client {
@@ -254,6 +255,17 @@ func testTheStreamsLimit(c *client, _ reopen) {
 		c.T.Errorf("got %v", errs[0])
 	}
 	c.RoundTrips(q, 18_500, 19_000, 19_500, 19_800, 19_900, 20_000, 500_000)
+}
+
+func testAnotherStreamHasTheSubject(c *client, _ reopen) {
+	_, err := c.bare().CreateStream(c.Ctx, jetstream.StreamConfig{Name: "THEIRS", Subjects: []string{"Taken.>"}})
+	must(c.T, err)
+	b := c.quietBus(false)
+	_, sendErr := b.Send(c.Ctx, "orders", queuetest.Note{})
+	_, publishErr := b.Publish(c.Ctx, "news", queuetest.Note{})
+	for _, err := range []error{sendErr, publishErr} {
+		wantError(c.T, err, `goes to the stream "THEIRS"`)
+	}
 }
 
 func testAStreamThatCannotDelay(c *client, _ reopen) {
