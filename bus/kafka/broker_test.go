@@ -28,6 +28,8 @@ func TestBroker(t *testing.T) {
 		"TrimOfQueues":          testTrimOfQueues,
 		"Unsubscribe":           testUnsubscribe,
 		"DeletedQueue":          testDeletedQueue,
+		"DroppedUnread":         testDroppedUnread,
+		"NoNameIsBoth":          testNoNameIsBoth,
 		"Inspect":               testInspect,
 		"NoDeclare":             testNoDeclare,
 		"Logins":                func(f *fixture) { testLogins(f, secure) },

@@ -91,9 +91,35 @@ func (t *Transport) checkQueue(queue string, topics []string) error {
 	return t.checkNames(append([]string{queue}, topics...)...)
 }
 
+// checkNotATopic refuses to make a queue of a topic, whose subscribers would get
+// its commands too. A queue that exists goes on.
+func (t *Transport) checkNotATopic(ctx context.Context, queue string) error {
+	if _, err := t.lookUp(ctx, delayTopic(queue)); !errors.Is(err, transport.ErrNoRoute) {
+		return unless(err, transport.ErrDenied)
+	}
+	// A queue needs no registry, which may be denied, or still being created.
+	known, _ := t.facts(ctx)
+	if subscribers := known.subscribersOf(queue); len(subscribers) > 0 {
+		return fmt.Errorf("on Kafka, queues and topics share their names, and %q is a topic to which %q subscribes: give the queue another", queue, subscribers[0])
+	}
+	return nil
+}
+
+// checkNotAQueue is the same for a new subscription. Only a queue has a delay topic.
+func (t *Transport) checkNotAQueue(ctx context.Context, topic string) error {
+	if _, err := t.lookUp(ctx, delayTopic(topic)); err != nil {
+		return unless(err, transport.ErrNoRoute, transport.ErrDenied)
+	}
+	return fmt.Errorf("on Kafka, queues and topics share their names, and %q is a queue: give the topic another, or delete %s if that queue is no longer used",
+		topic, aboutTopic(delayTopic(topic)))
+}
+
 // Declare implements [transport.Transport].
 func (t *Transport) Declare(ctx context.Context, queue string, topics []string) error {
 	if err := t.checkQueue(queue, topics); err != nil {
+		return err
+	}
+	if err := t.checkNotATopic(ctx, queue); err != nil {
 		return err
 	}
 	main, err := t.ensure(ctx, t.topicPlan(queue))

@@ -136,5 +136,16 @@ func (r *receiver) add(fetched kgo.FetchTopicPartition) {
 		r.stop(fmt.Errorf("%w: partition %d of topic %q lost records to an unclean election", transport.ErrUnavailable, p.log.partition, p.log.topic))
 		return
 	}
+	r.noteDropped(p, min(fetched.LogStartOffset, fetched.Records[0].Offset))
 	p.add(fetched.Records)
+}
+
+// noteDropped warns if a log now starts past where the queue had got to, which the
+// client skips without a word. A queue at zero may only be new to an old topic.
+func (r *receiver) noteDropped(p *partition, start int64) {
+	if next := p.window.Fetched(); next > 0 && start > next {
+		r.dropped = fmt.Errorf("up to %d messages were deleted before the queue %q read them, at offsets %d to %d of partition %d of %s: check its retention with claimbus doctor",
+			start-next, r.queue, next, start-1, p.log.partition, aboutTopic(p.log.topic))
+		r.droppedAt = time.Now()
+	}
 }

@@ -44,6 +44,8 @@ type receiver struct {
 	partitions []*partition // the one that delivered longest ago is first
 	endPoll    func()       // ends the poll under way, and waits until its records are in
 	warning    error
+	dropped    error // the last time that Kafka deleted unread records
+	droppedAt  time.Time
 }
 
 // OpenReceiver implements [transport.Transport].

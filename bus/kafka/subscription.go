@@ -23,6 +23,9 @@ func (t *Transport) subscribe(ctx context.Context, queue string, tp *topic) erro
 	if found && !earlier.Ended {
 		return nil
 	}
+	if err := t.checkNotAQueue(ctx, tp.name); err != nil {
+		return err
+	}
 	committed, err := t.commits(ctx, queue)
 	if err = cmp.Or(endsErr, err); err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/claimbus/claimbus/blobstore"
@@ -111,6 +112,42 @@ func testTrimOfQueues(f *fixture) {
 	f.send(tr, retried, changed(numbered(0, 3), func(m *transport.Outgoing) { m.Delay = time.Second }))
 	f.consume(tr, retried, 2)
 	f.wantStart(f.open(registry), retried, delayTopic(retried), 2, "in a delay topic, whatever Keep is")
+}
+
+func testDroppedUnread(f *fixture) {
+	tr, queue := f.open(), f.foreignTopic(nil)
+	dropBelow := func(offset int64) {
+		var cuts kadm.Offsets
+		cuts.AddOffset(queue, 0, offset, -1)
+		answers, err := f.admin.DeleteRecords(f.ctx, cuts)
+		f.must(err, answers.Error())
+	}
+	f.send(tr, queue, numbered(0, 4))
+	dropBelow(2)
+	r := f.receiver(tr, queue)
+	f.expect(r, "2", "3")
+	f.must(tr.Warning(), r.Close()) // the queue is new to the topic
+
+	f.send(tr, queue, numbered(4, 10))
+	dropBelow(9)
+	f.expect(f.receiver(tr, queue), "9")
+	if warning := fmt.Sprint(tr.Warning()); !strings.Contains(warning, "up to 5 messages") || !strings.Contains(warning, "offsets 4 to 8") {
+		f.Errorf("the warning is %s", warning)
+	}
+}
+
+func testNoNameIsBoth(f *fixture) {
+	tr, topic := f.open(), uniqueName()
+	queue := f.queue(tr, topic)
+	if err := tr.Declare(f.ctx, topic, nil); !strings.Contains(fmt.Sprint(err), "is a topic to which") {
+		f.Errorf("making a queue of a topic: %v", err)
+	}
+	other := uniqueName()
+	if err := tr.Declare(f.ctx, other, []string{queue}); !strings.Contains(fmt.Sprint(err), "is a queue") {
+		f.Errorf("subscribing to a queue: %v", err)
+	}
+	// Neither refusal keeps those who had the name from starting.
+	f.must(tr.Declare(f.ctx, queue, []string{topic}), tr.Declare(f.ctx, other, []string{topic}))
 }
 
 func testUnsubscribe(f *fixture) {

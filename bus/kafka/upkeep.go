@@ -15,6 +15,8 @@ import (
 const (
 	followEvery = 15 * time.Second
 	tidyEvery   = 5 * time.Minute
+	// warnOfDrop is how long the loss of unread records stays a warning.
+	warnOfDrop = time.Hour
 )
 
 // upkeep follows the queue's topics, and trims them, until the receiver ends.
@@ -48,6 +50,9 @@ func (t *Transport) Warning() error {
 		r.mu.Lock()
 		if r.warning != nil {
 			warnings = append(warnings, r.warning)
+		}
+		if r.dropped != nil && time.Since(r.droppedAt) < warnOfDrop {
+			warnings = append(warnings, r.dropped)
 		}
 		r.mu.Unlock()
 	}
