@@ -184,8 +184,10 @@ func testHandover(f *fixture) {
 		}
 	})
 	sender := f.bus(bus.Config{Transport: tr})
-	f.sendOrders(sender, queue, 0, 1)
-	f.sendOrders(sender, queue, 1, 2) // to the other partition
+	for n, group := range []string{"a", "d"} { // Kafka's hash puts these in different partitions
+		_, err := sender.Send(f.ctx, queue, order{Number: n}, bus.WithGroup(group))
+		f.must(err)
+	}
 	f.eventually("both run", running.has(2))
 	f.serve(f.bus(bus.Config{Transport: f.open()}), queue, bus.EndpointConfig{}, f.firstAttempts(&handled))
 	f.eventually("one has moved", handled.has(1))
