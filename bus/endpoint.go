@@ -114,6 +114,7 @@ func (ep *Endpoint) Run(ctx context.Context) error {
 	background.Go(func() { ep.marks.Run(ctx) })
 	background.Go(func() { ep.announce(ctx) })
 	background.Go(func() { ep.keepSubscribed(ctx) })
+	background.Go(func() { ep.warnOfLosses(ctx) })
 	err := consume.Run(ctx, ep.consuming())
 	cancel(nil)
 	background.Wait()

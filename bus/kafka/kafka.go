@@ -106,6 +106,7 @@ func (t *Transport) Caps() transport.Caps {
 		Topics:             true,
 		MaxBatch:           maxBatch,
 		Concurrency:        concurrency,
+		InspectAtStart:     true,
 		MaxDelay:           delaySteps[len(delaySteps)-1],
 		DelayNeedsReceiver: true,
 	}

@@ -1,8 +1,11 @@
 package nats_test
 
 import (
+	"bufio"
 	"context"
 	"errors"
+	"io"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
@@ -13,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/claimbus/claimbus/blobstore"
+	"github.com/claimbus/claimbus/blobstore/memstore"
 	"github.com/claimbus/claimbus/bus"
 	"github.com/claimbus/claimbus/bus/internal/queuetest"
 	"github.com/claimbus/claimbus/bus/transport"
@@ -30,7 +34,7 @@ func TestOnOneServer(t *testing.T) {
 		"Join": testANewSubscriptionIsNoticed, "Ready": testReady, "Oldest": testOldest, "Limit": testTheStreamsLimit,
 		"NoDelay": testAStreamThatCannotDelay, "Inspect": testInspect, "Identity": testIdentity, "Lapse": testAReplyQueueLapses,
 		"Deleted": testADeletedQueue, "Gap": testAGapEndsAnOrderedReceiver, "Rewind": testTakingOverRewinds, "Stuck": testAFailingGroup,
-		"Taken": testAnotherStreamHasTheSubject,
+		"Taken": testAnotherStreamHasTheSubject, "Lossy": testAnEndpointWarnsOfALossyStream,
 	} {
 		tests[name] = func(t *testing.T) {
 			again := func(params ...string) *client {
@@ -361,4 +365,24 @@ func testADeletedQueue(c *client, _ reopen) {
 		queuetest.Await(c.Client, handled)
 		must(c.T, c.tr.Remove(c.Ctx, q.Name))
 	}
+}
+
+func testAnEndpointWarnsOfALossyStream(c *client, _ reopen) {
+	c.Queue("orders")
+	c.editStream("Lossy_queue_orders", func(config *jetstream.StreamConfig) { config.MaxAge = time.Hour })
+	logged, log := io.Pipe()
+	defer logged.Close()
+	b, err := bus.Open(c.Ctx, bus.Config{Transport: c.tr, Store: memstore.New(), Logger: slog.New(slog.NewTextHandler(log, nil))})
+	must(c.T, err)
+	c.T.Cleanup(func() { _ = b.Close() })
+	ep := b.Endpoint("orders", bus.EndpointConfig{})
+	bus.Handle(ep, func(context.Context, *bus.Message[queuetest.Note]) error { return nil })
+	c.run(ep)
+	defer context.AfterFunc(c.Ctx, func() { _ = log.Close() })()
+	for lines := bufio.NewScanner(logged); lines.Scan(); {
+		if strings.Contains(lines.Text(), "set up to drop messages") && strings.Contains(lines.Text(), "Lossy_queue_orders") {
+			return
+		}
+	}
+	c.T.Error("it logged no warning")
 }

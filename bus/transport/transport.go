@@ -63,6 +63,9 @@ type Caps struct {
 	// DelayNeedsReceiver says that a delayed message reaches only this driver's
 	// receivers, and never other software that reads the queue.
 	DelayNeedsReceiver bool
+	// InspectAtStart says that [Inspector.Inspect] only reads, and costs so little
+	// that each endpoint is to call it as it starts.
+	InspectAtStart bool
 	// Lease is how long a delivery lasts from Receive or Extend. Zero means
 	// for as long as its receiver does.
 	Lease time.Duration

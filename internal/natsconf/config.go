@@ -53,11 +53,8 @@ const (
 // the path without its slashes. The caller reads its own parameters from p, and
 // then calls p.Err.
 func FromURL(u *url.URL, p *urls.Params) (c Config, path string, err error) {
-	// NATS's own tools repeat the scheme: nats://one,nats://two.
-	address := strings.ReplaceAll(u.Host+u.Path, ",nats://", ",")
-	hosts, path, _ := strings.Cut(address, "/")
 	c = Config{
-		Hosts:     append(strings.Split(hosts, ","), p.All("host")...),
+		Hosts:     append(strings.Split(u.Host, ","), p.All("host")...),
 		Domain:    p.String("domain", ""),
 		Replicas:  p.Int("replicas", 0),
 		Timeout:   p.Duration("timeout", 0),
@@ -73,7 +70,7 @@ func FromURL(u *url.URL, p *urls.Params) (c Config, path string, err error) {
 	if prefix := p.String("inbox_prefix", ""); prefix != "" {
 		c.Options = append(c.Options, nats.CustomInboxPrefix(prefix))
 	}
-	return c, strings.Trim(path, "/"), nil
+	return c, strings.Trim(u.Path, "/"), nil
 }
 
 func loginOptions(user *url.Userinfo, p *urls.Params) ([]nats.Option, error) {

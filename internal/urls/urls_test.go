@@ -109,3 +109,17 @@ func TestRegistry(t *testing.T) {
 	}()
 	registry.Register("a", open)
 }
+
+func TestAListOfHostsMayRepeatItsScheme(t *testing.T) {
+	for raw, want := range map[string]string{
+		"nats://a,nats://b/blobs":                    "nats://a,b/blobs",
+		"kafka://u:p@a:1,kafka://b:2?id=x,kafka://y": "kafka://u:p@a:1,b:2?id=x,kafka://y",
+	} {
+		if u, err := urls.Parse(raw); err != nil || u.String() != want {
+			t.Errorf("%s gave %v, %v", raw, u, err)
+		}
+	}
+	if u, err := urls.Parse("nats://u:p@a,nats://u:p@b"); err == nil {
+		t.Errorf("a repeated login gave %v", u)
+	}
+}
