@@ -27,7 +27,8 @@ func BenchmarkFar(b *testing.B) {
 		compareRates(b, s, "One goroutine sends 300 KiB blobs", sendFromOneGoroutine, blobs(b), claimbus, watermillPeer, wideBareClients)
 	})
 	b.Run("backlog", func(b *testing.B) {
-		compareRates(b, s, "8 handlers of 5 ms drain 300 KiB blobs", drainBacklog, blobs(b), claimbus, watermillPeer, wideBareClients)
+		peer := watermillWithPrefetch(4) // or its first subscriptions would take the whole backlog
+		compareRates(b, s, "8 handlers of 5 ms drain 300 KiB blobs", drainBacklog, blobs(b), claimbus, peer, wideBareClients)
 	})
 	b.Run("slow-replies", func(b *testing.B) { compareTails(b, s, blobs(b), claimbus, watermillPeer, bareClients) })
 	b.Run("1GiB-file", func(b *testing.B) {

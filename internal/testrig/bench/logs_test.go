@@ -1,7 +1,9 @@
 package bench
 
 import (
+	"bytes"
 	"encoding/binary"
+	"encoding/json"
 	"testing"
 
 	"github.com/claimbus/claimbus/internal/testrig/testsvc"
@@ -18,13 +20,14 @@ func compareOnLog(b *testing.B, s *servers, contenders ...contender) {
 		b.Run(w.name, func(b *testing.B) { w.compare(b, s, contenders...) })
 	}
 	run(workload{name: "1KiB-64-senders", count: 30_000, senders: 64, documents: small}, append(contenders, claimbusPacked)...)
+	run(workload{name: "order-64-senders", count: 30_000, senders: 64, documents: orderDocuments(3000)}, append(contenders, claimbusPacked)...)
 	run(workload{name: "1KiB-one-goroutine", count: 10_000, documents: small}, contenders...)
 	run(workload{name: "4MiB-text", count: 72, senders: 8, documents: textDocuments(12, 4<<20)}, contenders...)
 	run(workload{name: "4MiB-noise", count: 72, senders: 8, documents: noiseDocuments(12, 4<<20)}, contenders...)
 }
 
 // bareCodec writes and handles bodies for a bare client: a small text with no JSON,
-// or else a pointer to a blob.
+// a Shape that was encoded beforehand, or else a pointer to a blob.
 type bareCodec struct {
 	claims   byHand
 	fetching chan struct{}
@@ -33,6 +36,9 @@ type bareCodec struct {
 func newBareCodec(a *arena) bareCodec { return bareCodec{bareClaims(a), make(chan struct{}, handlers)} }
 
 func (c bareCodec) encode(d *Document) []byte {
+	if d.encoded != nil {
+		return append(bareHeader(d, len(d.encoded)), d.encoded...)
+	}
 	if 0 < len(d.Text) && len(d.Text) < messageLimit {
 		return append(bareHeader(d, len(d.Text)), d.Text...)
 	}
@@ -43,6 +49,9 @@ func (c bareCodec) encode(d *Document) []byte {
 func (c bareCodec) handle(body []byte, ack func()) {
 	if body[0] != '{' { // a header starts with the top byte of a small number
 		d := &Document{Sequence: int(binary.BigEndian.Uint64(body)), Sum: binary.BigEndian.Uint64(body[8:]), Data: body[16:]}
+		if bytes.HasPrefix(d.Data, []byte(`{"Order":`)) {
+			check(json.Unmarshal(d.Data, &d.Shape))
+		}
 		c.claims.handled(d, payloadSum(d))
 		ack()
 		return

@@ -23,12 +23,17 @@ func watermillConfig(url string) wamqp.Config {
 	return config
 }
 
-var watermillPeer = contender{"Watermill, AWS SDK", func(a *arena) client {
-	config := watermillConfig(a.brokerURL)
-	publisher := must(wamqp.NewPublisher(config, watermill.NopLogger{}))
-	subscriber := must(wamqp.NewSubscriber(config, watermill.NopLogger{}))
-	return startWatermill(a, publisher, subscriber, handlers) // a subscription hands over one message at a time
-}}
+var watermillPeer = watermillWithPrefetch(prefetch)
+
+func watermillWithPrefetch(count int) contender {
+	return contender{"Watermill, AWS SDK", func(a *arena) client {
+		config := watermillConfig(a.brokerURL)
+		config.Consume.Qos.PrefetchCount = count
+		publisher := must(wamqp.NewPublisher(config, watermill.NopLogger{}))
+		subscriber := must(wamqp.NewSubscriber(config, watermill.NopLogger{}))
+		return startWatermill(a, publisher, subscriber, handlers) // a subscription hands over one message at a time
+	}}
+}
 
 // startWatermill shares its handlers among so many subscriptions.
 func startWatermill(a *arena, publisher message.Publisher, subscriber message.Subscriber, subscriptions int) client {
