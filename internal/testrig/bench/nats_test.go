@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/ThreeDotsLabs/watermill"
-	wnats "github.com/ThreeDotsLabs/watermill-nats/v2/pkg/nats"
+	natsdriver "github.com/ThreeDotsLabs/watermill-nats/v2/pkg/nats"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -29,12 +29,12 @@ var watermillOnNATS = contender{"Watermill", func(a *arena) client {
 	conn := must(nats.Connect(a.brokerURL))
 	defer conn.Close()
 	createStream(a, conn)
-	config := wnats.JetStreamConfig{
+	config := natsdriver.JetStreamConfig{
 		AckAsync: true, DurablePrefix: "bench",
 		SubscribeOptions: []nats.SubOpt{nats.ManualAck(), nats.AckExplicit(), nats.MaxAckPending(10 * prefetch)},
 	}
-	publisher := must(wnats.NewPublisher(wnats.PublisherConfig{URL: a.brokerURL, JetStream: config}, watermill.NopLogger{}))
-	subscriber := must(wnats.NewSubscriber(wnats.SubscriberConfig{
+	publisher := must(natsdriver.NewPublisher(natsdriver.PublisherConfig{URL: a.brokerURL, JetStream: config}, watermill.NopLogger{}))
+	subscriber := must(natsdriver.NewSubscriber(natsdriver.SubscriberConfig{
 		URL: a.brokerURL, JetStream: config, QueueGroupPrefix: "bench", SubscribersCount: handlers,
 	}, watermill.NopLogger{}))
 	return startWatermill(a, publisher, subscriber, 1)
