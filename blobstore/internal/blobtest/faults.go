@@ -31,10 +31,11 @@ func Faults(t *testing.T, proxy *faultproxy.Proxy, store, impatient *blobstore.S
 			t.Error("no connection of the download was cut")
 		}
 	})
+	const pastReadAhead = 80 << 20
 	t.Run("OverwrittenBetweenRanges", func(t *testing.T) {
-		Overwritten(t, store, len(data), func() { proxy.SetRate(25e6) }, func() { proxy.SetRate(0) })
+		Overwritten(t, store, pastReadAhead, func() { proxy.SetRate(25e6) }, func() { proxy.SetRate(0) })
 	})
-	t.Run("OverwrittenAfterACut", func(t *testing.T) { Overwritten(t, store, len(data), func() {}, func() { proxy.Cut() }) })
+	t.Run("OverwrittenAfterACut", func(t *testing.T) { Overwritten(t, store, pastReadAhead, func() {}, func() { proxy.Cut() }) })
 	t.Run("Silence", func(t *testing.T) {
 		proxy.Stall(true)
 		defer proxy.Stall(false)

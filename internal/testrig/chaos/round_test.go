@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -48,6 +49,17 @@ type round struct {
 	held     int // the most expired blobs that a sweep had to keep
 }
 
+// declare waits for a cluster whose nodes have only just met.
+func (r *round) declare(queue string, config bus.EndpointConfig) {
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Second) {
+		err := r.operator.Endpoint(queue, config).Declare(r.Context())
+		if !errors.Is(err, bus.ErrUnavailable) || time.Now().After(deadline) {
+			r.must(err)
+			return
+		}
+	}
+}
+
 // newRound declares the endpoints and starts the clients. It reads their journals every tick.
 func newRound(t *testing.T, rig *rig, s settings, tick time.Duration) *round {
 	s.StoreURL = rig.storeURL
@@ -61,10 +73,10 @@ func newRound(t *testing.T, rig *rig, s settings, tick time.Duration) *round {
 	r.operator, err = bus.Open(t.Context(), rig.direct.busConfig())
 	r.must(err)
 	for _, queue := range endpoints {
-		r.must(r.operator.Endpoint(queue, bus.EndpointConfig{Topics: []string{topic}}).Declare(t.Context()))
+		r.declare(queue, bus.EndpointConfig{Topics: []string{topic}})
 	}
-	r.must(r.operator.Endpoint(packedQueue, bus.EndpointConfig{}).Declare(t.Context()))
-	r.must(r.operator.Endpoint(ledgerQueue, bus.EndpointConfig{Ordered: true}).Declare(t.Context()))
+	r.declare(packedQueue, bus.EndpointConfig{})
+	r.declare(ledgerQueue, bus.EndpointConfig{Ordered: true})
 	r.plantLitter()
 
 	var pump sync.WaitGroup
