@@ -59,13 +59,19 @@ func peakHeap(work func(pause func())) (all, live int64) {
 			}
 		}
 	})
+	collect := func() int64 {
+		runtime.GC() // counts what others allocate meanwhile, and what is in pools
+		runtime.GC()
+		return read(marked) - before
+	}
 	var mu sync.Mutex
 	work(func() {
 		mu.Lock()
 		defer mu.Unlock()
-		runtime.GC() // counts what others allocate meanwhile, and what is in pools
-		runtime.GC()
-		live = max(live, read(marked)-before)
+		if now := collect(); now > live {
+			// On a busy machine, others may not have reached their own pause yet.
+			live = max(live, min(now, collect()))
+		}
 	})
 	close(done)
 	sampler.Wait()
